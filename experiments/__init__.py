@@ -1,0 +1,1 @@
+"""The Django side of Manyarms, a subpackage per job."""

@@ -1,0 +1,1 @@
+"""The site: settings, URLs, ASGI entry, Celery app, command line and embedded PostgreSQL."""
