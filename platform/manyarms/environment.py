@@ -1,0 +1,78 @@
+"""Read settings from environment variables, with errors that name the variable."""
+
+import os
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import dj_database_url
+
+from manyarms.errors import SetupError
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def words(name: str) -> list[str]:
+    return text(name).replace(",", " ").split()
+
+
+def choice(name: str, *choices: str) -> str:
+    """One of `choices`, of which the first is the default."""
+    value = text(name, choices[0]).lower()
+    if value not in choices:
+        raise SetupError(f"{name} is {value!r}. It must be one of: {', '.join(choices)}.")
+    return value
+
+
+def flag(name: str) -> bool:
+    return choice(name, "0", "1", "false", "true", "no", "yes") in ("1", "true", "yes")
+
+
+def number(name: str, default: int) -> int:
+    value = text(name, str(default))
+    if not value.isdecimal():
+        raise SetupError(f"{name} is {value!r}. It must be a whole number.")
+    return int(value)
+
+
+def site_url(default: str) -> str:
+    url = text("MANYARMS_SITE_URL", default).rstrip("/")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path or parts.query:
+        raise SetupError(
+            f"MANYARMS_SITE_URL is {url!r}. It must look like https://experiments.example.com, "
+            "with no path."
+        )
+    return url
+
+
+def database(url: str) -> dict[str, Any]:
+    problem = "DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/NAME"
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise SetupError(f"{problem}. Manyarms runs on PostgreSQL only.")
+    try:
+        return dict(dj_database_url.parse(url, conn_health_checks=True))
+    except ValueError:
+        raise SetupError(f"{problem}, with special characters percent-encoded.") from None
+
+
+def smtp() -> dict[str, Any]:
+    """The server in MANYARMS_SMTP_URL; its host is empty when there is none."""
+    ports = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
+    try:
+        parts = urlsplit(text("MANYARMS_SMTP_URL", "smtp://"))
+        usual_port = ports[parts.scheme]
+        port = parts.port or usual_port
+    except (KeyError, ValueError):
+        raise SetupError(
+            "MANYARMS_SMTP_URL must look like smtp+tls://USER:PASSWORD@HOST:587. "
+            "The schemes are smtp, smtp+tls (STARTTLS) and smtps."
+        ) from None
+    return {
+        "scheme": parts.scheme,
+        "host": parts.hostname or "",
+        "port": port,
+        "user": unquote(parts.username or ""),
+        "password": unquote(parts.password or ""),
+    }

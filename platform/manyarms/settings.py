@@ -1,0 +1,149 @@
+"""Django's settings, from the environment (see docs/settings.md). Importing them writes nothing."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from manyarms import environment as env
+from manyarms.datadir import DataDir
+from manyarms.postgres.cluster import Cluster
+
+_data = DataDir.from_environment()
+DATA_DIR = _data.path
+
+# Commands write the secret before they load this. Checks and type checkers get a throwaway one.
+SECRET_KEY = env.text("MANYARMS_SECRET_KEY") or _data.read("secret") or secrets.token_urlsafe(50)
+DEBUG = env.flag("MANYARMS_DEBUG")
+
+# Address
+
+SITE_URL = env.site_url(default=_data.read("address") or "http://127.0.0.1:8000")
+_site = urlsplit(SITE_URL)
+ALLOWED_HOSTS = [
+    *("127.0.0.1", "localhost", "[::1]"),
+    _site.netloc.removesuffix(f":{_site.port}"),
+    *env.words("MANYARMS_ALLOWED_HOSTS"),
+]
+CSRF_TRUSTED_ORIGINS = [SITE_URL]
+
+# An https address means that a proxy ends TLS and sets X-Forwarded-Proto.
+_https = _site.scheme == "https"
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _https else None
+SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
+# Cookies ignore ports, and the site under test is often another Django on the same host.
+SESSION_COOKIE_NAME = "manyarms_session"
+CSRF_COOKIE_NAME = "manyarms_csrf"
+
+# Application
+
+INSTALLED_APPS = [
+    "experiments",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "csp",
+    "django_htmx",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "manyarms.urls"
+APPEND_SLASH = False
+
+# A wheel carries the templates inside this package; a checkout has them at its top.
+_package = Path(__file__).resolve().parent
+_templates = _package.parents[1] if _package.parent.name == "platform" else _package
+TEMPLATES: list[dict[str, Any]] = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_templates / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+LANGUAGE_CODE = "en-gb"
+TIME_ZONE = "UTC"
+USE_TZ = True
+
+# Database and broker
+
+DATABASE_URL = env.text("DATABASE_URL") or Cluster(DATA_DIR).url
+DATABASES = {"default": env.database(DATABASE_URL)}
+DATABASES["default"]["OPTIONS"] = {
+    "connect_timeout": 10,
+    # Under ASGI each request has a thread of its own; the pool bounds their connections.
+    "pool": {"min_size": 1, "max_size": env.number("MANYARMS_POOL_SIZE", 16), "timeout": 15},
+    **DATABASES["default"].get("OPTIONS", {}),
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Empty means the database itself.
+BROKER_URL = env.text("CELERY_BROKER_URL")
+
+# Mail
+
+_smtp = env.smtp()
+SMTP_CONFIGURED = bool(_smtp["host"])
+EMAIL_HOST = _smtp["host"]
+EMAIL_PORT = _smtp["port"]
+EMAIL_HOST_USER = _smtp["user"]
+EMAIL_HOST_PASSWORD = _smtp["password"]
+EMAIL_USE_TLS = _smtp["scheme"] == "smtp+tls"
+EMAIL_USE_SSL = _smtp["scheme"] == "smtps"
+EMAIL_TIMEOUT = 30
+DEFAULT_FROM_EMAIL = env.text("MANYARMS_FROM_EMAIL", f"Manyarms <manyarms@{_site.hostname}>")
+
+# Logs
+
+_level = env.choice("MANYARMS_LOG_LEVEL", "warning", "debug", "info", "error").upper()
+LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "manyarms.logs.JsonFormatter"},
+    },
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": env.choice("MANYARMS_LOG_FORMAT", "text", "json"),
+        }
+    },
+    "root": {"handlers": ["stderr"], "level": _level},
+    "loggers": {
+        "django": {"handlers": [], "level": _level},
+        # A 4xx is the caller's to read, and would let anyone fill the log.
+        "django.request": {"level": "ERROR"},
+    },
+}

@@ -1,0 +1,68 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from manyarms.datadir import DataDir
+from manyarms.postgres.cluster import Cluster
+from tests.support.programs import require
+
+THROWAWAY = ["fsync=off", "synchronous_commit=off", "full_page_writes=off", "shared_buffers=64MB"]
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """This run's own PostgreSQL, started by the first test that needs a database."""
+    data = DataDir.from_environment()
+    data.create()
+    cluster = Cluster(data.path, THROWAWAY)
+    with cluster.running():
+        yield cluster
+    shutil.rmtree(data.path)
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres):
+    """pytest-django asks for this before it creates the test database."""
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not here")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Playwright occupies this thread's event loop, so it lasts one module."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = require("chromium", "chromium-browser", "google-chrome")
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        # Django would take Playwright's loop for an async caller and refuse queries.
+        patch.setitem(os.environ, "DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        context.set_default_timeout(60_000)
+        yield context.new_page()
