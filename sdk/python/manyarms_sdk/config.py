@@ -1,0 +1,64 @@
+"""One experiment as the server publishes it: all that enrolment needs, and nothing else."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+State = Literal["draft", "running", "paused", "stopped", "rolled_out"]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Weight = Annotated[float, Meta(ge=0)]
+
+
+class ArmConfig(Struct, frozen=True, omit_defaults=True):
+    key: str
+    payload: Any = None
+    withdrawn: bool = False
+
+
+class BucketConfig(Struct, frozen=True, omit_defaults=True):
+    """`weights` is empty where a policy picks arms per request. Neither need sum to 1."""
+
+    key: str
+    share: Weight
+    weights: dict[str, Weight] = {}
+
+
+class LayerConfig(Struct, frozen=True):
+    """The slice [start, end) of a layer. Experiments on disjoint slices share no unit."""
+
+    salt: str
+    start: Share
+    end: Share
+
+
+class HoldoutConfig(Struct, frozen=True):
+    salt: str
+    share: Share
+
+
+class RolloutConfig(Struct, frozen=True, omit_defaults=True):
+    """The current stage. The winner is `arm` if that is given, else `bucket`."""
+
+    salt: str
+    share: Share
+    bucket: str | None = None
+    arm: str | None = None
+
+
+class ExperimentConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The first bucket is the baseline. `control` defaults to the first arm."""
+
+    key: str
+    salt: str
+    state: State
+    epoch: int
+    arms: list[ArmConfig]
+    buckets: list[BucketConfig]
+    control: str | None = None
+    traffic: Share = 1.0
+    targeting: dict[str, Any] | None = None
+    layer: LayerConfig | None = None
+    holdout: HoldoutConfig | None = None
+    overrides: dict[str, str] = {}
+    rollout: RolloutConfig | None = None
+    hash_version: int = 1

@@ -1,0 +1,259 @@
+"""Untrusted bytes to wire types that are safe to store, or an error that names the field."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Final, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from manyarms_sdk import limits, wire
+from manyarms_sdk.hashing import normalise_unit
+
+T = TypeVar("T")
+Row = TypeVar("Row", wire.Event, wire.Exposure)
+
+_CONTAINERS: Final[frozenset[type]] = frozenset({dict, list})
+_MALFORMED: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_TOO_DEEP: Final = f"may be nested at most {limits.MAX_NESTING} deep"
+# JSON has no other way to spell a NUL, so one search clears nearly every body.
+_NUL: Final = b"\\u0000"
+
+
+class Invalid(Exception):
+    """`field` is a path such as ``candidates[3].key``, or ``body`` for the whole request."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(f"{field}: {message}")
+        self.field = field
+        self.message = message
+
+
+class Batch(Struct, Generic[Row]):
+    """`rows[i]` was at `indexes[i]` in the request and happened at `times[i]`, by our clock."""
+
+    rows: list[Row]
+    indexes: list[int]
+    times: list[datetime]
+    rejected: list[wire.Rejection]
+
+
+class _Reader(Generic[T]):
+    def __init__(self, kind: type[T], whole: str = "body") -> None:
+        self.decode: Callable[[bytes], T] = msgspec.json.Decoder(kind).decode
+        self.whole = whole
+
+    def __call__(self, body: bytes) -> T:
+        try:
+            value = self.decode(body)
+        except _MALFORMED as error:
+            raise _explain(error, self.whole) from None
+        if _NUL in body:
+            _refuse_nul(msgspec.json.decode(body), "", 0)
+        return value
+
+
+_assign = _Reader(wire.AssignRequest)
+_assignments = _Reader(wire.AssignmentsRequest)
+_decide = _Reader(wire.DecideRequest)
+_alias = _Reader(wire.AliasRequest)
+
+
+def decode_assign(body: bytes) -> wire.AssignRequest:
+    request = _assign(body)
+    _check_visitor(request)
+    return request
+
+
+def decode_assignments(body: bytes) -> wire.AssignmentsRequest:
+    request = _assignments(body)
+    _check_visitor(request)
+    return request
+
+
+def decode_decide(body: bytes) -> wire.DecideRequest:
+    request = _decide(body)
+    _check_visitor(request)
+    _check_nesting("context", request.context)
+    candidates = request.candidates
+    if candidates and set(map(type, candidates)) != {str}:
+        for index, candidate in enumerate(candidates):
+            if isinstance(candidate, wire.Candidate):
+                if type(candidate.key) is not str:
+                    candidate.key = _id(f"candidates[{index}].key", candidate.key)
+                if isinstance(candidate.features, dict):
+                    _check_nesting(f"candidates[{index}].features", candidate.features)
+            elif type(candidate) is not str:
+                candidates[index] = _id(f"candidates[{index}]", candidate)
+    return request
+
+
+def decode_alias(body: bytes) -> wire.AliasRequest:
+    request = _alias(body)
+    request.unit = _id("unit", request.unit)
+    request.previous = _id("previous", request.previous)
+    return request
+
+
+def decode_events(body: bytes, now: datetime) -> Batch[wire.Event]:
+    """Raises `Invalid` only when the batch as a whole is unreadable."""
+    return _events.read(body, now)
+
+
+def decode_exposures(body: bytes, now: datetime) -> Batch[wire.Exposure]:
+    return _exposures.read(body, now)
+
+
+def _check_visitor(
+    request: wire.AssignRequest | wire.AssignmentsRequest | wire.DecideRequest,
+) -> None:
+    if type(request.unit) is not str:
+        request.unit = _id("unit", request.unit)
+    _check_nesting("attributes", request.attributes)
+
+
+def _check_event(event: wire.Event) -> None:
+    if type(event.unit) is not str:
+        event.unit = _id("unit", event.unit)
+    if event.id is not None and type(event.id) is not str:
+        event.id = _id("id", event.id)
+    if event.arm is not None and type(event.arm) is not str:
+        event.arm = _id("arm", event.arm)
+    if event.item is not None and type(event.item) is not str:
+        event.item = _id("item", event.item)
+    if event.items and set(map(type, event.items)) != {str}:
+        event.items = [_id("items", item) for item in event.items]
+    if event.properties:
+        _check_nesting("properties", event.properties)
+
+
+def _check_exposure(exposure: wire.Exposure) -> None:
+    if type(exposure.unit) is not str:
+        exposure.unit = _id("unit", exposure.unit)
+
+
+def _id(field: str, value: object) -> str:
+    try:
+        return normalise_unit(value)
+    except ValueError as error:
+        raise Invalid(field, str(error)) from None
+
+
+def _check_nesting(field: str, value: dict[str, Any] | list[Any] | None, depth: int = 1) -> None:
+    if depth > limits.MAX_NESTING:
+        raise Invalid(field, _TOO_DEEP)
+    members: Iterable[Any] = value.values() if isinstance(value, dict) else value or ()
+    if not _CONTAINERS.isdisjoint(map(type, members)):
+        for member in members:
+            if type(member) in _CONTAINERS:
+                _check_nesting(field, member, depth + 1)
+
+
+def _refuse_nul(value: object, path: str, depth: int) -> None:
+    if depth > 2 * limits.MAX_NESTING:
+        raise Invalid(path, _TOO_DEEP)
+    if isinstance(value, str) and "\0" in value:
+        raise Invalid(path, "must not contain a NUL character")
+    if isinstance(value, list):
+        for index, member in enumerate(value):
+            _refuse_nul(member, f"{path}[{index}]", depth + 1)
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            _refuse_nul(name, path, depth)
+            shown = name[: limits.MAX_ID_LENGTH]
+            _refuse_nul(member, f"{path}.{shown}" if path else shown, depth + 1)
+
+
+def _explain(error: Exception, whole: str) -> Invalid:
+    if isinstance(error, RecursionError):
+        return Invalid(whole, _TOO_DEEP)
+    if isinstance(error, UnicodeDecodeError):
+        return Invalid(whole, "must be UTF-8")
+    if not isinstance(error, msgspec.ValidationError):
+        return Invalid(whole, f"must be JSON, without NaN, Infinity or lone surrogates ({error})")
+    message, _, place = str(error)[:1000].partition(" - at `$")
+    path = place.rstrip("`")
+    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", message):
+        path = f"{path}.{named[2]}"
+        message = "is required" if named[1] == "missing required" else "is not a known field"
+    return Invalid(path.lstrip(".") or whole, message.replace("`", ""))
+
+
+def _moment(field: str, time: datetime | float, shift: timedelta) -> datetime:
+    try:
+        return (time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)) + shift
+    except (OverflowError, OSError, ValueError):
+        raise Invalid(field, "must be an RFC 3339 time, or seconds (not ms) since 1970") from None
+
+
+class _BatchReader(Generic[Row]):
+    def __init__(
+        self, field: str, request: type[Any], row: type[Row], check: Callable[[Row], None]
+    ) -> None:
+        self.field = field
+        self.check: Callable[[Row], None] = check
+        self.whole = msgspec.json.Decoder(request)
+        self.row: _Reader[Row] = _Reader(row, whole=field.removesuffix("s"))
+        rows: Any = Annotated[list[Raw], Meta(max_length=limits.MAX_BATCH_LENGTH)]
+        sent_at: Any = wire.Time | None
+        self.envelope: type[Any] = msgspec.defstruct(
+            "Envelope", [(field, rows), ("sent_at", sent_at, None)], forbid_unknown_fields=True
+        )
+
+    def read(self, body: bytes, now: datetime) -> Batch[Row]:
+        request, parsed = self._split(body)
+        shift = timedelta()
+        if request.sent_at is not None:
+            shift = now - _moment("sent_at", request.sent_at, shift)
+        earliest, latest = limits.EARLIEST_TIME, now + limits.MAX_TIME_AHEAD
+        batch: Batch[Row] = Batch([], [], [], [])
+        for index, member in enumerate(getattr(request, self.field)):
+            try:
+                row: Row = member if parsed else self.row(_as_json(member))
+                self.check(row)
+                at = now if row.at is None else _moment("at", row.at, shift)
+                if not earliest <= at <= latest:
+                    days = limits.MAX_TIME_AHEAD.days
+                    raise Invalid("at", f"must be between {earliest.year} and {days} days from now")
+            except Invalid as error:
+                batch.rejected.append(wire.Rejection(index, str(error)))
+            else:
+                batch.rows.append(row)
+                batch.indexes.append(index)
+                batch.times.append(at)
+        return batch
+
+    def _split(self, body: bytes) -> tuple[Any, bool]:
+        """The request, and whether its rows are parsed. If one is bad, each is read alone."""
+        try:
+            if _NUL not in body:
+                return self.whole.decode(body), True
+        except _MALFORMED:
+            pass
+        try:
+            return msgspec.json.decode(body, type=self.envelope), False
+        except _MALFORMED as error:
+            refusal = _explain(error, "body")
+            if isinstance(error, msgspec.ValidationError):
+                raise refusal from None
+        # Python's encoder writes NaN and JavaScript's writes lone surrogates. Only the standard
+        # library reads past those, and the other events of such a batch must not be lost.
+        try:
+            lenient = json.loads(body)
+            rows = lenient[self.field]
+            lenient[self.field] = [0] * len(rows) if isinstance(rows, list) else None
+            request = msgspec.json.decode(json.dumps(lenient), type=self.envelope)
+        except (ValueError, LookupError, TypeError, *_MALFORMED):
+            raise refusal from None
+        setattr(request, self.field, rows)
+        return request, False
+
+
+def _as_json(member: object) -> bytes:
+    return bytes(member) if isinstance(member, Raw) else json.dumps(member).encode()
+
+
+_events = _BatchReader("events", wire.EventsRequest, wire.Event, _check_event)
+_exposures = _BatchReader("exposures", wire.ExposuresRequest, wire.Exposure, _check_exposure)

@@ -1,0 +1,144 @@
+"""Targeting rules: JSON in, a fast predicate or a sentence out.
+
+A rule is ``{"all": [rules]}``, ``{"any": [rules]}``, ``{"not": rule}`` or a condition,
+``{"attribute": name, "op": operator, "value": value}``. None and ``{}`` mean everyone.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from manyarms_sdk.limits import MAX_ID_LENGTH, MAX_RULE_DEPTH, MAX_RULE_NODES, MAX_RULE_VALUES
+from manyarms_sdk.operators import OPERATORS
+
+__all__ = ["OPERATORS", "Attributes", "Predicate", "RuleError", "compile_rule", "describe_rule"]
+
+Attributes = Mapping[str, Any]
+Predicate = Callable[[Attributes], bool]
+
+_VALUES_DESCRIBED = 10
+
+
+class RuleError(ValueError):
+    """A rule that cannot be compiled. `path` is like ``targeting.all[1].value``."""
+
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(f"{path}: {message}")
+        self.path = path
+        self.message = message
+
+
+def compile_rule(rule: object) -> Predicate:
+    if rule is None or rule == {}:
+        return lambda attributes: True
+    return _Compiler().rule(rule, "targeting", depth=1)
+
+
+def describe_rule(rule: Mapping[str, Any] | None) -> str:
+    """The rule in plain words, as unescaped text."""
+    compile_rule(rule)
+    return _describe(rule, nested=False) if rule else "everyone"
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        self.nodes = 0
+        self.values = 0
+
+    def rule(self, rule: object, path: str, depth: int) -> Predicate:
+        self.nodes += 1
+        if depth > MAX_RULE_DEPTH:
+            raise RuleError(path, f"rules may be nested at most {MAX_RULE_DEPTH} deep")
+        if self.nodes > MAX_RULE_NODES:
+            raise RuleError(path, f"a rule may have at most {MAX_RULE_NODES:,} parts")
+        match rule:
+            case {"not": inner, **rest} if not rest:
+                negated = self.rule(inner, f"{path}.not", depth + 1)
+                return lambda attributes: not negated(attributes)
+            case {"all": parts, **rest} if not rest:
+                return _all(self.parts(parts, f"{path}.all", depth))
+            case {"any": parts, **rest} if not rest:
+                return _any(self.parts(parts, f"{path}.any", depth))
+            case {"attribute": name, "op": op, **rest} if rest.keys() <= {"value"}:
+                return self.condition(name, op, rest.get("value"), path)
+        raise RuleError(
+            path,
+            'must be an object with one of "all", "any" or "not", '
+            'or with "attribute", "op" and "value"',
+        )
+
+    def parts(self, parts: object, path: str, depth: int) -> list[Predicate]:
+        if not isinstance(parts, list) or not parts:
+            raise RuleError(path, "must be a list with at least one rule")
+        return [self.rule(part, f"{path}[{i}]", depth + 1) for i, part in enumerate(parts)]
+
+    def condition(self, name: object, op: object, value: object, path: str) -> Predicate:
+        if not (isinstance(name, str) and 0 < len(name) <= MAX_ID_LENGTH and name.isprintable()):
+            raise RuleError(
+                f"{path}.attribute", f"must be a name of 1 to {MAX_ID_LENGTH} printable characters"
+            )
+        if not isinstance(op, str) or op not in OPERATORS:
+            raise RuleError(f"{path}.op", f"must be one of {', '.join(OPERATORS)}")
+        if OPERATORS[op].takes == "none" and value is not None:
+            raise RuleError(f"{path}.value", f'must be left out, as "{op}" takes none')
+        self.values += len(value) if isinstance(value, list) else 1
+        if self.values > MAX_RULE_VALUES:
+            raise RuleError(f"{path}.value", f"a rule may hold at most {MAX_RULE_VALUES:,} values")
+        try:
+            test = OPERATORS[op].build(value)
+        except (TypeError, ValueError) as error:
+            raise RuleError(f"{path}.value", str(error)) from None
+        if "." not in name:
+            return lambda attributes: test(attributes.get(name))
+        steps = name.split(".")
+        return lambda attributes: test(
+            attributes[name] if name in attributes else _follow(attributes, steps)
+        )
+
+
+def _follow(found: object, steps: list[str]) -> object:
+    for step in steps:
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return found
+
+
+# Plain loops: all() and any() over a generator take twice as long on the hot path.
+def _all(parts: list[Predicate]) -> Predicate:
+    def matches(attributes: Attributes) -> bool:
+        for part in parts:  # noqa: SIM110
+            if not part(attributes):
+                return False
+        return True
+
+    return parts[0] if len(parts) == 1 else matches
+
+
+def _any(parts: list[Predicate]) -> Predicate:
+    def matches(attributes: Attributes) -> bool:
+        for part in parts:  # noqa: SIM110
+            if part(attributes):
+                return True
+        return False
+
+    return parts[0] if len(parts) == 1 else matches
+
+
+def _describe(rule: Mapping[str, Any], *, nested: bool) -> str:
+    if "not" in rule:
+        return f"not ({_describe(rule['not'], nested=False)})"
+    if "op" in rule:
+        words = f"{rule['attribute']} {OPERATORS[rule['op']].words}"
+        return words if rule.get("value") is None else f"{words} {_show(rule['value'])}"
+    joiner, parts = (" and ", rule["all"]) if "all" in rule else (" or ", rule["any"])
+    if len(parts) == 1:
+        return _describe(parts[0], nested=nested)
+    text = joiner.join(_describe(part, nested=True) for part in parts)
+    return f"({text})" if nested else text
+
+
+def _show(value: object) -> str:
+    if not isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    shown = ", ".join(map(_show, value[:_VALUES_DESCRIBED]))
+    hidden = len(value) - _VALUES_DESCRIBED
+    return f"{shown} ({hidden:,} more)" if hidden > 0 else shown

@@ -1,0 +1,194 @@
+"""The fast path's requests and replies. Read untrusted bytes with `manyarms_sdk.decoding`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from manyarms_sdk import limits
+from manyarms_sdk.config import ExperimentConfig
+
+Reason = Literal[
+    "enrolled",
+    "not_running",
+    "not_enrolled",
+    "targeting",
+    "traffic",
+    "layer",
+    "holdout",
+    "override",
+    "withdrawn",
+    "rollout",
+    "unavailable",  # Given by clients only, when they have no answer.
+]
+
+Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_ID_LENGTH)]
+Number = Annotated[float, Meta(ge=-limits.MAX_VALUE, le=limits.MAX_VALUE)]
+Fields = Annotated[dict[str, Any], Meta(max_length=limits.MAX_ATTRIBUTES)]
+Features = (
+    Annotated[dict[str, Any], Meta(max_length=limits.MAX_FEATURES)]
+    | Annotated[list[Number], Meta(max_length=limits.MAX_FEATURES)]
+)
+Moment = Annotated[datetime, Meta(tz=True)]
+# RFC 3339 with a zone, or seconds since 1970.
+Time = Moment | float
+
+# A whole number is accepted wherever an id is, and decoding turns it into text.
+if TYPE_CHECKING:
+    Id = str
+else:
+    Id = Key | int
+
+
+class _Request(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A misspelt field is refused, since ignoring it would quietly change who is counted."""
+
+
+class AssignRequest(_Request):
+    """With `enrol` false, a unit's stored arm is read and a new unit is left out."""
+
+    experiment: Key
+    unit: Id
+    attributes: Fields | None = None
+    enrol: bool = True
+
+
+class Assignment(Struct, frozen=True):
+    """`probability` is the arm's chance, within its bucket, when the unit was enrolled."""
+
+    enrolled: bool
+    reason: Reason
+    bucket: str | None = None
+    arm: str | None = None
+    payload: Any = None
+    probability: float | None = None
+
+
+class AssignmentsRequest(_Request):
+    """Without `experiments`, every sticky experiment that is running or rolled out."""
+
+    unit: Id
+    attributes: Fields | None = None
+    experiments: Annotated[list[Key], Meta(max_length=limits.MAX_EXPERIMENTS_PER_CALL)] | None = (
+        None
+    )
+    enrol: bool = True
+
+
+class AssignmentsReply(Struct, frozen=True):
+    """By experiment. An unknown one is left out, so that it cannot fail the others."""
+
+    assignments: dict[str, Assignment]
+
+
+class Candidate(_Request):
+    key: Id
+    categories: Annotated[list[Key], Meta(max_length=limits.MAX_CATEGORIES)] | None = None
+    features: Features | None = None
+    score: Number | None = None
+    expires_at: Moment | None = None
+
+
+class DecideRequest(_Request):
+    experiment: Key
+    unit: Id
+    attributes: Fields | None = None
+    context: Features | None = None
+    candidates: Annotated[list[Id | Candidate], Meta(max_length=limits.MAX_CANDIDATES)] | None = (
+        None
+    )
+    count: Annotated[int, Meta(ge=1, le=limits.MAX_COUNT)] = 1
+
+
+class Slot(Struct, frozen=True):
+    """`probability` is conditional on the earlier slots."""
+
+    arm: str
+    payload: Any = None
+    probability: float | None = None
+
+
+class Decision(Struct, frozen=True):
+    """`decision_id` is null when nothing was logged."""
+
+    enrolled: bool
+    reason: Reason
+    bucket: str | None = None
+    decision_id: str | None = None
+    arms: list[Slot] = []
+
+
+class Event(_Request):
+    name: Key
+    unit: Id
+    id: Id | None = None
+    value: Number | None = None
+    at: Time | None = None
+    experiment: Key | None = None
+    decision_id: Key | None = None
+    arm: Id | None = None
+    item: Id | None = None
+    items: Annotated[list[Id], Meta(max_length=limits.MAX_EVENT_ITEMS)] | None = None
+    properties: Fields | None = None
+
+
+class EventsRequest(_Request):
+    """`sent_at` is the sender's clock. The server moves each `at` by that clock's error."""
+
+    events: Annotated[list[Event], Meta(max_length=limits.MAX_BATCH_LENGTH)]
+    sent_at: Time | None = None
+
+
+class Exposure(_Request):
+    """An answer given in process. A held-out unit has no bucket, and the control for its arm."""
+
+    experiment: Key
+    unit: Id
+    epoch: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    bucket: Key | None = None
+    arm: Key | None = None
+    at: Time | None = None
+    reason: Literal["enrolled", "holdout", "rollout"] = "enrolled"
+    moved: bool = False
+
+
+class ExposuresRequest(_Request):
+    exposures: Annotated[list[Exposure], Meta(max_length=limits.MAX_BATCH_LENGTH)]
+    sent_at: Time | None = None
+
+
+class Rejection(Struct, frozen=True):
+    index: int
+    error: str
+
+
+class BatchReply(Struct, frozen=True):
+    accepted: int
+    duplicates: int
+    rejected: list[Rejection]
+
+
+class AliasRequest(_Request):
+    unit: Id
+    previous: Id
+
+
+class ConfigReply(Struct, frozen=True):
+    """The experiments that an SDK may answer in process. It asks the server about any other."""
+
+    experiments: list[ExperimentConfig]
+
+
+class FieldError(Struct, frozen=True):
+    field: str
+    message: str
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """A refusal, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = ""
+    errors: list[FieldError] = []
