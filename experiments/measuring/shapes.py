@@ -1,0 +1,181 @@
+"""Results as they are stored and as the API returns them. What cannot be computed is None."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+Interval = tuple[float, float]
+Verdict = Literal["collecting", "better", "worse", "no_difference", "withheld"]
+
+
+class Diversity(Struct, kw_only=True):
+    coverage: float | None = None
+    entropy: float | None = None
+    gini: float | None = None
+    ilad: float | None = None
+    # Coverage grows with traffic, so this is each group's at `equal_impressions` of its own.
+    equal_coverage: float | None = None
+    equal_impressions: int | None = None
+    uncategorised: float | None = None
+
+
+class Counts(Struct, kw_only=True):
+    key: str
+    units: int | None = 0
+    impressions: int = 0
+    clicks: int | None = 0
+    ctr: float | None = None
+    ctr_interval: Interval | None = None
+    # On the primary metric.
+    probability_best: float | None = None
+    expected_loss: float | None = None
+
+
+class ArmResult(Counts, kw_only=True):
+    weight: float | None = None
+    diversity: Diversity | None = None
+    retired: bool = False
+
+
+class PositionResult(Struct):
+    position: int
+    impressions: int
+    clicks: int
+    ctr: float | None
+
+
+class BucketResult(Counts, kw_only=True):
+    share: float | None = None
+    policy: str | None = None
+    diversity: Diversity = field(default_factory=Diversity)
+    # The most shown, when `arm_count` is larger.
+    arms: list[ArmResult] = []
+    arm_count: int = 0
+    positions: list[PositionResult] = []
+    # Over what an even split of the same impressions would have earned.
+    clicks_gained: float | None = None
+    # The policy's own account of what it has learnt.
+    model: dict[str, Any] | None = None
+
+
+class Decided(Struct, kw_only=True):
+    at: datetime
+    verdict: Verdict
+    difference: float | None
+    interval: Interval | None
+    lift: float | None
+    lift_interval: Interval | None
+    p_value: float | None
+    units: int
+
+
+class Comparison(Struct, kw_only=True):
+    metric: str
+    role: Literal["primary", "secondary", "guardrail"]
+    between: Literal["buckets", "arms"]
+    bucket: str | None
+    baseline: str
+    variant: str
+    baseline_mean: float | None = None
+    variant_mean: float | None = None
+    baseline_units: int = 0
+    variant_units: int = 0
+    difference: float | None = None
+    interval: Interval | None = None
+    lift: float | None = None
+    lift_interval: Interval | None = None
+    p_value: float | None = None
+    # One is the planned end.
+    progress: float | None = None
+    # The share of the variance that CUPED removed.
+    variance_removed: float | None = None
+    decided: Decided | None = None
+    verdict: Verdict = "collecting"
+
+
+class Headline(Struct, kw_only=True):
+    """The primary metric's verdict: between buckets if there are several, else between arms."""
+
+    verdict: Verdict = "collecting"
+    sentence: str = "No data yet."
+    next_step: str = "Send traffic to the experiment."
+    between: Literal["buckets", "arms"] | None = None
+    # What an automatic rollout would ship. It is the baseline when everything else is worse.
+    winner: str | None = None
+    lift: float | None = None
+    lift_interval: Interval | None = None
+    progress: float | None = None
+
+
+class SampleRatio(Struct, kw_only=True):
+    alarm: bool | None = False
+
+
+class Check(Struct, kw_only=True):
+    key: Literal["sample_ratio", "two_arms", "imbalance", "late", "unmatched", "silent"]
+    level: Literal["ok", "notice", "alarm"]
+    message: str
+    cause: str | None = None
+    count: int | None = None
+
+
+class Period(Struct):
+    start: datetime
+    bucket: str
+    impressions: int
+    clicks: int
+
+
+class Results(Struct, kw_only=True):
+    as_of: datetime | None = None
+    # Units with a window of the primary metric still open.
+    pending_units: int = 0
+    next_close_at: datetime | None = None
+    srm: SampleRatio = field(default_factory=SampleRatio)
+    buckets: list[BucketResult] = []
+    comparisons: list[Comparison] = []
+    headline: Headline = field(default_factory=Headline)
+    health: list[Check] = []
+    confidence: float = 0.95
+    observational: bool = False
+    # Counts by the time of the impression, `period_seconds` at a time.
+    periods: list[Period] = []
+    period_seconds: int = 3600
+    # Metrics that are being computed from the stored events, with the share that is done.
+    building: dict[str, float] = {}
+    # Why the figures could not be brought up to date.
+    error: str | None = None
+
+
+class Summary(Struct, kw_only=True):
+    """The little that a list of experiments shows."""
+
+    headline: Headline = field(default_factory=Headline)
+    units: int = 0
+    impressions: int = 0
+    ctr: float | None = None
+    alarm: bool = False
+
+
+class BucketMoment(Struct):
+    ctr: float | None
+    weights: dict[str, float]
+    arm_ctrs: dict[str, float | None]
+
+
+class Moment(Struct):
+    """One point of the charts over time."""
+
+    at: datetime
+    buckets: dict[str, BucketMoment]
+    # The headline comparisons, by variant.
+    lifts: dict[str, tuple[float | None, Interval | None]]
+
+
+class Segment(Struct):
+    """One row of a breakdown. Exploratory: its intervals are not corrected for the many looks."""
+
+    values: list[str | None]
+    units: int
+    comparisons: list[Comparison]

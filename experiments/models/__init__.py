@@ -1,0 +1,32 @@
+"""Configuration and stored results. The logs and sums are plain tables: see migrations/logs.sql."""
+
+from experiments.models.activity import Alert, Change, Job
+from experiments.models.experiment import Arm, Bucket, Experiment
+from experiments.models.metric import Metric, MetricDefinition, SavedMetric
+from experiments.models.phase import Epoch, Phase, PolicyModel, Rollout
+from experiments.models.project import ApiKey, Exclusion, Item, Project
+from experiments.models.result import Crossing, Point, Result, Series
+
+__all__ = [
+    "Alert",
+    "ApiKey",
+    "Arm",
+    "Bucket",
+    "Change",
+    "Crossing",
+    "Epoch",
+    "Exclusion",
+    "Experiment",
+    "Item",
+    "Job",
+    "Metric",
+    "MetricDefinition",
+    "Phase",
+    "Point",
+    "PolicyModel",
+    "Project",
+    "Result",
+    "Rollout",
+    "SavedMetric",
+    "Series",
+]

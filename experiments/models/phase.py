@@ -1,0 +1,113 @@
+"""What is published to the servers, and the stretches of time that are measured apart."""
+
+from typing import NotRequired, TypedDict
+
+from django.db import models
+from django.utils import timezone
+
+from experiments.models.experiment import Bucket, Experiment
+from experiments.models.project import new_salt
+
+
+class Rollout(models.Model):
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        COMPLETE = "complete"
+        HALTED = "halted"
+        UNDONE = "undone"
+
+    experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="rollouts")
+    bucket = models.CharField(max_length=100, blank=True, help_text="The winner, or see `arm`.")
+    arm = models.TextField(blank=True)
+    stages = models.JSONField(help_text="Each has a `share` and the `hold_seconds` to stay there.")
+    stage = models.IntegerField(default=0)
+    holdback = models.FloatField(default=0.0)
+    # One salt for all stages, so a later stage only adds to the units that were moved.
+    salt = models.CharField(max_length=32, default=new_salt)
+    state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
+    reason = models.TextField(blank=True, help_text="Why it was halted.")
+    automatic = models.BooleanField(default=False)
+    next_stage_at = models.DateTimeField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.bucket or self.arm
+
+
+class Phase(models.Model):
+    """The test itself, or one stage of a rollout. Each enrols and counts its units afresh."""
+
+    # What the logs of a rollout hold in place of a bucket's key.
+    UNMOVED = "baseline"
+    MOVED = "rollout"
+
+    experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="phases")
+    rollout = models.ForeignKey(
+        Rollout, models.CASCADE, null=True, blank=True, related_name="phases"
+    )
+    share = models.FloatField(default=0.0, help_text="In a rollout, the share that is moved.")
+    epoch = models.ForeignKey("Epoch", models.SET_NULL, null=True, blank=True, related_name="+")
+    started_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, blank=True, help_text="Results freeze here.")
+    measuring = models.BooleanField(default=True, db_index=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["experiment"], condition=models.Q(rollout=None), name="one_test_phase"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"phase {self.pk}"
+
+
+class EpochBucket(TypedDict):
+    key: str
+    share: float
+    # Arm to probability. None per request, where the bucket of this key decides by its policy.
+    weights: dict[str, float] | None
+    # Arms that keep their weight but enrol nobody: a local experiment's split cannot change.
+    withdrawn: NotRequired[list[str]]
+
+
+class Epoch(models.Model):
+    """One published set of shares and weights. Never changed, since exposures name it."""
+
+    class Cause(models.TextChoices):
+        EDIT = "edit"
+        LEARNING = "learning"
+
+    phase = models.ForeignKey(Phase, models.CASCADE, related_name="epochs")
+    traffic = models.FloatField()
+    buckets = models.JSONField(help_text="A list of EpochBucket, the baseline first.")
+    cause = models.CharField(max_length=10, choices=Cause, default=Cause.EDIT)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"epoch {self.pk}"
+
+
+class PolicyModel(models.Model):
+    """What a bucket's policy has learnt."""
+
+    bucket = models.OneToOneField(Bucket, models.CASCADE, primary_key=True, related_name="model")
+    version = models.BigIntegerField(default=0)
+    # Empty in sticky mode, where the epoch's weights are all that servers need.
+    data = models.BinaryField(default=b"")
+    # What `data` was learnt from. When either changes, it is fitted again from the log.
+    policy = models.JSONField(null=True, blank=True)
+    series_id = models.BigIntegerField(null=True, blank=True)
+    arms_revision = models.BigIntegerField(default=-1)
+    retired = models.JSONField(default=list, help_text="Arms that `best_arm` has dropped.")
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"model {self.version}"

@@ -1,0 +1,78 @@
+"""A project and what its experiments share."""
+
+import secrets
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.utils import timezone
+
+
+def new_salt() -> str:
+    return secrets.token_hex(8)
+
+
+class Project(models.Model):
+    key = models.SlugField(max_length=100, unique=True)
+    name = models.CharField(max_length=200)
+    time_zone = models.CharField(max_length=64, default="UTC")
+    # Layers hash with this and their name, so every experiment in one layer draws alike.
+    salt = models.CharField(max_length=32, default=new_salt)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ApiKey(models.Model):
+    class Kind(models.TextChoices):
+        ADMIN = "admin"
+        SERVER = "server"
+        BROWSER = "browser"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="keys")
+    kind = models.CharField(max_length=10, choices=Kind)
+    name = models.CharField(max_length=200, blank=True)
+    prefix = models.CharField(max_length=20, help_text="The key's start, to recognise it by.")
+    digest = models.CharField(max_length=64, unique=True, help_text="SHA-256 of the key, in hex.")
+    origins = ArrayField(models.TextField(), default=list, blank=True)
+    created_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+    created_at = models.DateTimeField(default=timezone.now)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return self.name or self.prefix
+
+
+class Item(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="items", db_index=False)
+    key = models.TextField(db_collation="C")
+    title = models.TextField(blank=True)
+    categories = ArrayField(models.TextField(), default=list, blank=True)
+    features = models.JSONField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="item_key")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Exclusion(models.Model):
+    """A unit, or a rule on attributes, that is served as usual but is in no result."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="exclusions")
+    unit = models.TextField(db_collation="C", blank=True)
+    rule = models.JSONField(null=True, blank=True)
+    note = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["unit", "project"])]
+
+    def __str__(self) -> str:
+        return self.note or self.unit
