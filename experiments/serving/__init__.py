@@ -1,0 +1,1 @@
+"""The fast path: assignment, decisions and event intake, in front of Django."""
