@@ -41,6 +41,8 @@ CSRF_COOKIE_NAME = "manyarms_csrf"
 
 INSTALLED_APPS = [
     "experiments",
+    "experiments.access",
+    "manyarms",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -48,6 +50,10 @@ INSTALLED_APPS = [
     "django.contrib.postgres",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "csp",
     "django_htmx",
     "drf_spectacular",
@@ -64,6 +70,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "csp.middleware.CSPMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
 ]
@@ -84,6 +91,7 @@ TEMPLATES: list[dict[str, Any]] = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "experiments.access.context.access",
             ],
         },
     }
@@ -96,12 +104,25 @@ LANGUAGE_CODE = "en-gb"
 TIME_ZONE = "UTC"
 USE_TZ = True
 
+# Signing in
+
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+LOGIN_URL = "account_login"
+LOGIN_REDIRECT_URL = "/"
+
 # Database and broker
 
 DATABASE_URL = env.text("DATABASE_URL") or Cluster(DATA_DIR).url
 DATABASES = {"default": env.database(DATABASE_URL)}
-DATABASES["default"]["OPTIONS"] = {
+# Give up on a server that has gone silent within a minute, where the system would take hours.
+DATABASE_TIMEOUTS = {
     "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+DATABASES["default"]["OPTIONS"] = {
+    **DATABASE_TIMEOUTS,
     # Under ASGI each request has a thread of its own; the pool bounds their connections.
     "pool": {"min_size": 1, "max_size": env.number("MANYARMS_POOL_SIZE", 16), "timeout": 15},
     **DATABASES["default"].get("OPTIONS", {}),

@@ -1,0 +1,1 @@
+"""Who may do what: projects, members, keys, signing in and the audit log."""

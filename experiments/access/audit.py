@@ -1,0 +1,65 @@
+"""Who acted, and the record of what they changed."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from django.contrib.auth.models import User
+
+from experiments.models import ApiKey, Change, Experiment, Project
+
+
+@dataclass(frozen=True)
+class Actor:
+    label: str
+    user: User | None = None
+    key: ApiKey | None = None
+
+    @classmethod
+    def of_user(cls, user: User) -> Self:
+        return cls(user.email or user.username, user=user)
+
+    @classmethod
+    def of_key(cls, key: ApiKey) -> Self:
+        return cls(f"key {key.name} ({key.prefix}…)" if key.name else f"key {key.prefix}…", key=key)
+
+    def __str__(self) -> str:
+        return self.label
+
+
+COMMAND_LINE = Actor("command line")
+SYSTEM = Actor("Manyarms")
+
+
+def audit(
+    *,
+    actor: Actor,
+    action: str,
+    project: Project | None = None,
+    experiment: Experiment | None = None,
+    target: str = "",
+    before: Any = None,
+    after: Any = None,
+) -> Change:
+    """Record a change, inside the transaction that makes it.
+
+    Give `project` or `experiment`. Of two dictionaries, only the entries that differ are kept.
+    """
+    if experiment is not None:
+        project_id, target = experiment.project_id, target or experiment.key
+    elif project is not None:
+        project_id = project.pk
+    else:
+        raise TypeError("audit() needs a project or an experiment")
+    if isinstance(before, dict) and isinstance(after, dict):
+        same = {name for name in before.keys() & after.keys() if before[name] == after[name]}
+        before = {name: value for name, value in before.items() if name not in same}
+        after = {name: value for name, value in after.items() if name not in same}
+    return Change.objects.create(
+        project_id=project_id,
+        experiment=experiment,
+        actor=actor.label,
+        action=action,
+        target=target,
+        before=before,
+        after=after,
+    )

@@ -1,0 +1,27 @@
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET
+
+from experiments.access.models import SignInLink
+from experiments.access.tokens import digest_of
+
+
+@never_cache
+@require_GET
+def follow_link(request: HttpRequest, token: str) -> HttpResponse:
+    links = SignInLink.objects.filter(
+        digest=digest_of(token), expires_at__gt=timezone.now(), user__is_active=True
+    )
+    link = links.select_related("user").first()
+    # Of two visitors who arrive together, only one deletes the row.
+    if link and link.delete()[0]:
+        login(request, link.user, backend=settings.AUTHENTICATION_BACKENDS[0])
+    elif not request.user.is_authenticated:
+        messages.error(request, "That sign-in link has expired or has been used.")
+        return redirect(settings.LOGIN_URL)
+    return redirect(settings.LOGIN_REDIRECT_URL)
