@@ -1,0 +1,37 @@
+"""Statistics on summaries, valid under peeking, reallocation and drift.
+
+Nothing here reads a database or imports Django. docs/statistics.md describes the method.
+"""
+
+from experiments.stats.best import Chance, chances, retire
+from experiments.stats.boundary import Method
+from experiments.stats.cells import Cell
+from experiments.stats.health import Imbalance, SampleRatio, imbalance, sample_ratio
+from experiments.stats.means import Estimate, compare, estimate
+from experiments.stats.planning import Plan, plan
+from experiments.stats.quantiles import Histogram, bin_of, compare_quantiles, estimate_quantile
+from experiments.stats.verdicts import Comparison, Verdict, holm
+
+__all__ = [
+    "Cell",
+    "Chance",
+    "Comparison",
+    "Estimate",
+    "Histogram",
+    "Imbalance",
+    "Method",
+    "Plan",
+    "SampleRatio",
+    "Verdict",
+    "bin_of",
+    "chances",
+    "compare",
+    "compare_quantiles",
+    "estimate",
+    "estimate_quantile",
+    "holm",
+    "imbalance",
+    "plan",
+    "retire",
+    "sample_ratio",
+]

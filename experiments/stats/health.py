@@ -1,0 +1,97 @@
+"""Checks that assignment was really random. Both may be repeated as often as you like."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from experiments.stats.cells import Cell
+from experiments.stats.estimator import Values
+from experiments.stats.means import compare
+
+FALSE_ALARM_RATE = 0.001
+# The alternatives: one arm's odds are off by 1%, 2%, 4% … either way, on the log scale.
+TILTS = np.outer([-1, 1], 0.01 * 2.0 ** np.arange(9)).ravel()
+# Where the imbalance check is most sensitive. It is valid at any size.
+IMBALANCE_UNITS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class SampleRatio:
+    alarm: bool
+    p_value: float
+    observed: tuple[int, ...]
+    expected: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Imbalance:
+    alarm: bool
+    p_value: float | None
+    baseline_mean: float | None
+    variant_mean: float | None
+
+
+def sample_ratio(counts: ArrayLike, probabilities: ArrayLike) -> SampleRatio:
+    """Do the units per arm fit the probabilities that drew them?
+
+    Both arguments have a row per epoch and a column per arm; a single epoch may be a plain list.
+    """
+    n, p = (np.atleast_2d(np.asarray(table, dtype=float)) for table in (counts, probabilities))
+    if n.shape != p.shape or n.ndim != 2:
+        raise ValueError("counts and probabilities must both have a row per epoch, of equal length")
+    if not (np.isfinite(n + p).all() and (n >= 0).all() and (p >= 0).all()):
+        raise ValueError("counts and probabilities must be finite and not negative")
+    totals = p.sum(axis=1, keepdims=True)
+    p = np.divide(p, totals, out=np.zeros_like(p), where=totals > 0)
+    if n[p == 0].any():
+        p_value = 0.0
+    elif n.any():
+        p_value = math.exp(-max(0.0, log_evidence(log_ratios(n, p).sum(axis=0))))
+    else:
+        p_value = 1.0
+    return SampleRatio(
+        alarm=p_value <= FALSE_ALARM_RATE,
+        p_value=p_value,
+        observed=tuple(n.sum(axis=0).astype(int).tolist()),
+        expected=tuple((n.sum(axis=1) @ p).tolist()),
+    )
+
+
+def log_ratios(counts: Values, probabilities: Values) -> Values:
+    """Log-likelihood ratios, (…, arms) → (…, arms, tilts). They add up over epochs."""
+    arrivals = counts.sum(axis=-1)[..., None, None]
+    tilted = np.log1p(probabilities[..., None] * np.expm1(TILTS))
+    return counts[..., None] * TILTS - arrivals * tilted
+
+
+def log_evidence(ratios: Values) -> Values:
+    """The log of the mean likelihood ratio, which is a martingale when assignment is right."""
+    peak = ratios.max(axis=(-2, -1))
+    return peak + np.log(np.exp(ratios - peak[..., None, None]).mean(axis=(-2, -1)))
+
+
+def imbalance(
+    baseline_cells: Sequence[Cell],
+    variant_cells: Sequence[Cell],
+    *,
+    alpha: float = FALSE_ALARM_RATE,
+    comparisons: int = 1,
+) -> Imbalance:
+    """Did the two groups already differ, in the covariate, before they were exposed?"""
+    baseline, variant = (
+        [Cell(c.probability, c.n, c.covariate or 0, c.covariate_sq or 0) for c in cells]
+        for cells in (baseline_cells, variant_cells)
+    )
+    result = compare(
+        baseline,
+        variant,
+        alpha=alpha,
+        comparisons=comparisons,
+        method="open_ended",
+        planned_units=IMBALANCE_UNITS,
+    )
+    alarm = result.verdict in ("better", "worse")
+    return Imbalance(alarm, result.p_value, result.baseline_mean, result.variant_mean)

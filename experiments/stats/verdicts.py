@@ -1,0 +1,181 @@
+"""From a contrast to a verdict, with intervals and a p-value that always agree with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from experiments.stats import boundary
+from experiments.stats.boundary import Design, Method
+from experiments.stats.estimator import Contrast, Values, lift_bounds
+
+Verdict: TypeAlias = Literal["collecting", "better", "worse", "no_difference", "withheld"]
+Interval: TypeAlias = tuple[float, float]
+
+MIN_UNITS = 30
+MIN_NONZERO = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A variant against its baseline. What cannot be computed is None.
+
+    `p_value` and both intervals allow for the other comparisons; `p_value_raw` and `interval_raw`
+    do not. `decided` is for the caller, which stores the first crossing.
+    """
+
+    difference: float | None
+    lift: float | None
+    baseline_mean: float | None
+    variant_mean: float | None
+    baseline_units: int
+    variant_units: int
+    method: Method
+    alpha: float
+    comparisons: int
+    lower_is_better: bool
+    verdict: Verdict = "collecting"
+    interval: Interval | None = None
+    lift_interval: Interval | None = None
+    p_value: float | None = None
+    p_value_raw: float | None = None
+    interval_raw: Interval | None = None
+    decided: None = None
+    z: float | None = None
+    se: float | None = None
+    baseline_se: float | None = None
+    variant_se: float | None = None
+    df: float | None = None
+    progress: float | None = None
+    variance_removed: float | None = None
+
+    def withheld(self) -> "Comparison":
+        """The same figures with no verdict, for when assignment cannot be trusted."""
+        return replace(self, verdict="withheld")
+
+
+class Sample(NamedTuple):
+    """What stands behind a contrast, from the epochs in which both groups could be drawn."""
+
+    baseline_units: int
+    variant_units: int
+    # Of all groups, inferred from these two and their probabilities.
+    all_units: float
+    # In the group that has fewer.
+    nonzero: float
+
+    @classmethod
+    def of(cls, p_a: Values, n_a: Values, p_b: Values, n_b: Values, nonzero: float) -> "Sample":
+        shared = (p_a > 0) & (p_b > 0)
+        n_a, n_b = n_a[shared], n_b[shared]
+        all_units = float(((n_a + n_b) / (p_a + p_b)[shared]).sum())
+        return cls(int(n_a.sum()), int(n_b.sum()), all_units, nonzero)
+
+
+def finite(value: Values) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def interval_of(low: Values, high: Values) -> Interval | None:
+    return (float(low), float(high)) if math.isfinite(low) and math.isfinite(high) else None
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def judge(
+    contrast: Contrast, sample: Sample, design: Design, *, df: float | None = None
+) -> Comparison:
+    se, lift = contrast.se, np.divide(contrast.difference, contrast.mean_a)
+    progress = _progress(contrast, sample, design)
+    result = Comparison(
+        difference=finite(contrast.difference),
+        lift=finite(lift) if contrast.mean_a > 0 else None,
+        baseline_mean=finite(contrast.mean_a),
+        variant_mean=finite(contrast.mean_b),
+        baseline_units=sample.baseline_units,
+        variant_units=sample.variant_units,
+        method=design.method,
+        alpha=design.alpha,
+        comparisons=design.comparisons,
+        lower_is_better=design.lower_is_better,
+        progress=progress,
+    )
+    # Student's t allows for a small sample, so a finished one still gets its interval.
+    fewest = MIN_UNITS if df is None else 2
+    if min(sample.baseline_units, sample.variant_units) < fewest:
+        return result
+    if not 0 < se < math.inf or result.difference is None or not progress:
+        return result
+    if design.method == "fixed_horizon" and progress < 1:
+        return result
+
+    z = float(result.difference / se)
+    p_raw = boundary.p_value(design.method, z, progress, df)
+    raw_margin = boundary.critical(design.method, design.alpha, progress, df) * se
+    result = replace(
+        result,
+        z=z,
+        se=float(se),
+        baseline_se=math.sqrt(contrast.variance_a),
+        variant_se=math.sqrt(contrast.variance_b),
+        df=df,
+        p_value_raw=p_raw,
+        p_value=min(1.0, design.comparisons * p_raw),
+        interval_raw=interval_of(result.difference - raw_margin, result.difference + raw_margin),
+    )
+    return _conclude(result, design.level, with_lift=sample.nonzero >= MIN_NONZERO)
+
+
+def _progress(contrast: Contrast, sample: Sample, design: Design) -> float | None:
+    if design.method == "single_look":
+        return 1.0
+    if design.method == "fixed_horizon" and design.planned_units is not None:
+        # Rounded, or a third of the traffic could leave the last unit of the plan just short of it.
+        return round(sample.all_units, 3) / design.planned_units
+    return finite(design.progress(contrast))
+
+
+def _conclude(result: Comparison, level: float, *, with_lift: bool) -> Comparison:
+    """Fill in the intervals and the verdict at a two-sided error rate of `level`."""
+    difference, se, progress, se_a, se_b = np.array(
+        [result.difference, result.se, result.progress, result.baseline_se, result.variant_se]
+    )
+    margin = boundary.critical(result.method, level, progress, result.df) * se
+    verdict: Verdict
+    if min(result.baseline_units, result.variant_units) < MIN_UNITS:
+        verdict = "collecting"
+    elif abs(difference) >= margin:
+        verdict = "better" if (difference > 0) != result.lower_is_better else "worse"
+    else:
+        verdict = "no_difference" if progress >= 1 else "collecting"
+    lift = lift_bounds(result.baseline_mean, result.variant_mean, se_a**2, se_b**2, margin)
+    return replace(
+        result,
+        verdict="withheld" if result.verdict == "withheld" else verdict,
+        interval=interval_of(difference - margin, difference + margin),
+        lift_interval=interval_of(*lift) if with_lift else None,
+    )
+
+
+def holm(results: Sequence[Comparison]) -> list[Comparison]:
+    """Control the error across one pair of groups' secondary metrics, by Holm's step-down method.
+
+    Each interval is widened to the level of its step, so it excludes zero exactly when the adjusted
+    p-value is significant. Metrics that have no p-value yet still count towards the family.
+    """
+    adjusted = list(results)
+    ranked = sorted((r.p_value, i) for i, r in enumerate(results) if r.p_value is not None)
+    running, divisor = 0.0, len(results)
+    for rank, (p, index) in enumerate(ranked):
+        result = results[index]
+        # After the first metric that fails its step, the rest are held to that step's level.
+        if running <= result.alpha:
+            divisor = len(results) - rank
+        running = min(1.0, max(running, (len(results) - rank) * p))
+        adjusted[index] = _conclude(
+            replace(result, p_value=running),
+            result.alpha / result.comparisons / divisor,
+            with_lift=result.lift_interval is not None,
+        )
+    return adjusted
