@@ -2,4 +2,5 @@ from django.urls import URLPattern, URLResolver, include, path
 
 urlpatterns: list[URLPattern | URLResolver] = [
     path("", include("experiments.access.urls")),
+    path("", include("experiments.dashboard.urls")),
 ]

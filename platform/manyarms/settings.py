@@ -87,6 +87,7 @@ TEMPLATES: list[dict[str, Any]] = [
         "DIRS": [_templates / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
+            "libraries": {"ui": "experiments.dashboard.ui"},
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

@@ -1,0 +1,1 @@
+"""Charts as Vega-Lite specs, for pages and emails alike."""
