@@ -1,0 +1,223 @@
+"""A user's file, whatever its format, as typed columns."""
+
+import gzip
+import hashlib
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, TypeAlias
+
+import polars as pl
+
+from experiments.files.binary import Parquet, Workbook
+from experiments.files.blocks import line_blocks
+from experiments.files.columns import (
+    ROW,
+    BadValue,
+    Column,
+    FileError,
+    Kind,
+    locate,
+    names_in,
+    quoted,
+    refuse,
+)
+from experiments.files.delimited import Delimited
+from experiments.files.json_lines import JsonLines
+from experiments.files.numbers import DecimalMark, Numbers, flags
+from experiments.files.texts import lists, texts
+from experiments.files.times import Times
+
+Format: TypeAlias = Delimited | JsonLines | Parquet | Workbook
+Parser: TypeAlias = Callable[[pl.Series], pl.Series]
+
+CHUNK_BYTES = 4 * 2**20
+GZIP, PARQUET, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+TOTALS = {"total", "totals", "grand total", "sum"}
+
+
+@dataclass
+class Table:
+    """A CSV, TSV, Parquet, JSON Lines or xlsx file, gzipped or not, known by its content.
+
+    `source` is a path or a seekable binary file, and `name` is what messages call it. `timezone`
+    is that of times that state none. `decimal` and `sheet` settle what the file leaves ambiguous.
+    `max_bytes` limits its unpacked size. Every problem with the file is a `FileError`.
+    """
+
+    source: str | Path | IO[bytes]
+    encoding: str = "utf-8"
+    timezone: str = "UTC"
+    decimal: DecimalMark | None = None
+    sheet: str | None = None
+    name: str | None = None
+    max_bytes: int | None = None
+    # The share of the file that `batches` has got through.
+    progress: float = field(default=0.0, init=False)
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise FileError(f"{quoted(self.encoding)} is not a known text encoding") from None
+        try:
+            if self.timezone != "UTC":
+                pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(self.timezone)
+        except pl.exceptions.ComputeError:
+            raise FileError(
+                f"{quoted(self.timezone)} is not a time zone like Europe/Oslo"
+            ) from None
+
+    def digest(self) -> str:
+        """The SHA-256 of the content, the same whether or not it is gzipped."""
+        digest = hashlib.sha256()
+        with self._chunks() as chunks:
+            for chunk in chunks:
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def names(self, known: Collection[str] = ()) -> list[str]:
+        """The names of the columns. Any that are `known` help to tell the header from a title."""
+        with self._format(known) as table:
+            return names_in(table.header)
+
+    def read(self, columns: Mapping[str, Column]) -> pl.DataFrame:
+        """The wanted columns under the mapping's keys, and each row's number under `ROW`."""
+        return pl.concat(self.batches(columns))
+
+    def batches(self, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
+        """As `read`, a few megabytes at a time. An error may come after some good batches."""
+        with self._format({column.name for column in columns.values()}) as table:
+            positions = {key: locate(table.header, column.name) for key, column in columns.items()}
+            semicolons = isinstance(table, Delimited) and table.separator == ";"
+            parsers: dict[str, Parser] = {}
+            for cells in table.batches({positions[key]: columns[key].kind for key in columns}):
+                if cells.is_empty():
+                    continue
+                rows = cells[ROW].cast(pl.Int64)
+                batch = [rows]
+                for key, column in columns.items():
+                    raw = cells[str(positions[key])]
+                    if key not in parsers:
+                        parsers[key] = self._parser(column.kind, raw, semicolons=semicolons)
+                    batch.append(_typed(raw, rows, column, parsers[key]).alias(key))
+                if isinstance(table, Parquet | Workbook):
+                    self.progress = rows[-1] / table.rows
+                yield pl.DataFrame(batch)
+            if not parsers:
+                raise FileError("it has a header but no rows")
+            self.progress = 1.0
+
+    def _parser(self, kind: Kind, first: pl.Series, *, semicolons: bool) -> Parser:
+        numbers = Numbers(self.decimal, assume_point=not semicolons)
+        if kind == "auto":
+            return numbers if _holds_numbers(first, numbers) else texts
+        parsers: dict[Kind, Parser] = {
+            "text": texts,
+            "number": numbers,
+            "flag": lambda cells: flags(numbers(cells)),
+            "time": Times(self.timezone),
+            "list": lists,
+        }
+        return parsers[kind]
+
+    @contextmanager
+    def _format(self, names: Collection[str]) -> Iterator[Format]:
+        with self._chunks() as chunks, ExitStack() as stack:
+            first = next(chunks, b"")
+            chunks = chain([first], chunks)
+            if first.startswith(OLD_EXCEL):
+                raise FileError("this is an old or encrypted Excel file; save it as xlsx or CSV")
+            if first.startswith((PARQUET + b"\x15", PARQUET + b"\0", ZIP)):
+                # Both formats are read from their ends, so they need a real, unpacked file.
+                if isinstance(self.source, str | Path) and not self._gzipped:
+                    path = Path(self.source).absolute()
+                else:
+                    copy = stack.enter_context(NamedTemporaryFile())
+                    copy.writelines(chunks)
+                    copy.flush()
+                    path = Path(copy.name)
+                is_zip = first.startswith(ZIP)
+                yield Workbook(path, names, self.sheet, self.max_bytes) if is_zip else Parquet(path)
+                return
+            blocks = line_blocks(chunks, self.encoding)
+            first = next(blocks, b"")
+            start = first[:4096].lstrip()
+            if not start and not first.strip():
+                raise FileError("it is empty")
+            is_json = start.startswith(b"{") or start[:64].translate(None, b" \n")[:2] == b"[{"
+            yield (JsonLines if is_json else Delimited)(chain([first], blocks), names)
+
+    @contextmanager
+    def _chunks(self) -> Iterator[Iterator[bytes]]:
+        """The unpacked content. Whatever goes wrong meanwhile is reported under the file's name."""
+        is_path = isinstance(self.source, str | Path)
+        name = self.name or (Path(str(self.source)).name if is_path else "the file")
+        try:
+            with ExitStack() as stack:
+                file = self.source
+                if isinstance(file, str | Path):
+                    file = stack.enter_context(Path(file).open("rb"))
+                yield self._unpacked(file)
+        except FileError as error:
+            raise FileError(f"{name}: {error}") from None
+        except (EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError) as error:
+            raise FileError(f"{name}: it is damaged or incomplete ({error})") from None
+        except OSError as error:
+            raise FileError(f"{name}: it cannot be read ({error.strerror or error})") from None
+
+    def _unpacked(self, file: IO[bytes]) -> Iterator[bytes]:
+        file.seek(0, io.SEEK_END)
+        size, unpacked = file.tell(), 0
+        file.seek(0)
+        self._gzipped = file.read(len(GZIP)) == GZIP
+        file.seek(0)
+        stream = gzip.GzipFile(fileobj=file, mode="rb") if self._gzipped else file
+        while chunk := stream.read(CHUNK_BYTES):
+            unpacked += len(chunk)
+            if self.max_bytes is not None and unpacked > self.max_bytes:
+                raise FileError(f"it holds more than the limit of {self.max_bytes:,} bytes")
+            self.progress = file.tell() / size
+            yield chunk
+
+
+def _holds_numbers(cells: pl.Series, numbers: Numbers) -> bool:
+    if cells.dtype.is_nested() or cells.dtype.is_temporal():
+        return False
+    # Leading zeros mark a code, and single letters are sooner categories than true and false.
+    if cells.dtype == pl.String and cells.str.contains(r"^\s*(0\d|\pL\s*$)").any():
+        return False
+    try:
+        return numbers(cells).null_count() < len(cells)
+    except BadValue as bad:
+        # A number that is only unclear should be reported, not quietly taken for a category.
+        return "decimal" in bad.problem
+
+
+def _typed(raw: pl.Series, rows: pl.Series, column: Column, parse: Parser) -> pl.Series:
+    try:
+        if raw.dtype.is_nested() and column.kind != "list":
+            raise BadValue(0, "is a list or a record, not a single value")
+        try:
+            values = parse(raw)
+        except pl.exceptions.InvalidOperationError:
+            raise BadValue(0, f"is of type {raw.dtype}, not {column.kind}") from None
+        if column.required and values.has_nulls():
+            refuse(values.is_null(), "has no value")
+        last = values[-1]
+        if isinstance(last, str) and last.lower().rstrip(":") in TOTALS:
+            once = len(values) > 1 and (values == last).sum() == 1
+            refuse((values == last) & once, "looks like a row of totals; remove it")
+    except BadValue as bad:
+        value = raw.slice(bad.index, 1).to_list()[0]
+        subject = "the cell" if value is None or not str(value).strip() else quoted(value)
+        raise FileError(
+            f"row {rows[bad.index]}, column {quoted(column.name)}: {subject} {bad.problem}"
+        ) from None
+    return values

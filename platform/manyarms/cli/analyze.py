@@ -1,0 +1,207 @@
+"""`manyarms analyze`. Libraries are imported where they are needed: they are most of a run."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from experiments.files.analysis import Analysis
+    from experiments.stats import Comparison
+
+VERDICTS = {
+    "better": ("better", "green"),
+    "worse": ("worse", "red"),
+    "no_difference": ("no clear difference", ""),
+    "collecting": ("too little data", "yellow"),
+    "withheld": ("withheld", "yellow"),
+}
+PLOT_FORMATS = (".svg", ".png", ".pdf")
+PLOT_HALF_WIDTH = 14
+
+
+@click.command("analyze")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--arm", required=True, metavar="COL", help="The column that names each row's arm.")
+@click.option("--control", required=True, metavar="VALUE", help="The arm to compare against.")
+@click.option(
+    "--metric",
+    "metrics",
+    required=True,
+    multiple=True,
+    metavar="COL",
+    help="A column of numbers, or of true and false. Repeatable.",
+)
+@click.option("--unit", metavar="COL", help="Who was randomised, if a unit can have several rows.")
+@click.option("--covariate", metavar="COL", help="A number known before the test, for CUPED.")
+@click.option("--split", metavar="KEY=SHARE,...", help="The intended shares, to check the sizes.")
+@click.option(
+    "--confidence",
+    type=click.FloatRange(50, 99.9999),
+    default=95,
+    show_default=True,
+    help="In per cent.",
+)
+@click.option("--lower-is-better", multiple=True, metavar="COL", help="A metric that should fall.")
+@click.option(
+    "--per",
+    type=click.Choice(["row", "unit"]),
+    default="row",
+    show_default=True,
+    help="With --unit: the mean per row, such as CTR, or of each unit's sum, such as revenue.",
+)
+@click.option(
+    "--missing",
+    type=click.Choice(["refuse", "zero", "skip"]),
+    default="refuse",
+    show_default=True,
+    help="What an empty metric cell means.",
+)
+@click.option("--drop-mixed-units", is_flag=True, help="Leave out units seen in several arms.")
+@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
+@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Save the interval plot as .svg, .png or .pdf.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+def command(
+    file: Path,
+    split: str | None,
+    confidence: float,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Analyse a finished test in a CSV, TSV, Parquet, JSON Lines or xlsx file."""
+    from experiments.files import FileError, Table
+    from experiments.files.analysis import analyze, parse_split
+
+    if plot and plot.suffix.lower() not in PLOT_FORMATS:
+        raise click.BadParameter(f"it must end in {', '.join(PLOT_FORMATS)}", param_hint="--plot")
+    try:
+        shares = None if split is None else parse_split(split)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--split") from None
+    reading = {name: options.pop(name) for name in ("encoding", "decimal", "sheet")}
+    alpha = round(1 - confidence / 100, 10)
+    try:
+        analysis = analyze(Table(file, **reading), split=shares, alpha=alpha, **options)
+    except FileError as error:
+        raise click.ClickException(str(error)) from None
+
+    if as_json:
+        click.echo(json.dumps(analysis.as_json(), indent=2, allow_nan=False))
+        for note in analysis.notes:
+            click.echo(note, err=True)
+    else:
+        _show(analysis, confidence)
+    if plot:
+        _save_plot(analysis, plot)
+
+
+def _show(analysis: "Analysis", confidence: float) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from experiments.files.plots import interval_bar, widest_lift
+
+    def grid(*headers: str) -> Table:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for header in headers:
+            left = header in ("Metric", "Arm", "Verdict")
+            table.add_column(header, justify="left" if left else "right", overflow="fold")
+        return table
+
+    interval, reach = f"{confidence:g}% interval", widest_lift(analysis)
+    axis = f"{-reach:<+{PLOT_HALF_WIDTH}.1%}0{reach:>+{PLOT_HALF_WIDTH}.1%}"
+    figures = grid("Metric", "Arm", "Mean", "Difference", interval, "p", "Verdict")
+    lifts = grid("Metric", "Arm", "Lift", interval)
+    lifts.add_column(axis, no_wrap=True)
+    shown = None
+    for found in analysis.findings:
+        result = found.comparison
+        metric = "" if found.metric == shown else _printable(found.metric)
+        if metric:
+            figures.add_row(metric, _printable(found.baseline), _number(result.baseline_mean))
+        shown, arm, (verdict, style) = (
+            found.metric,
+            _printable(found.variant),
+            VERDICTS[result.verdict],
+        )
+        figures.add_row("", arm, *_figures(result), Text(verdict, style))
+        lifts.add_row(
+            metric,
+            arm,
+            "-" if result.lift is None else f"{result.lift:+.1%}",
+            " to ".join(f"{end:+.1%}" for end in result.lift_interval or ()) or "-",
+            Text(interval_bar(result, reach, PLOT_HALF_WIDTH), style),
+        )
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    sizes = ", ".join(f"{_printable(arm)} {count:,}" for arm, count in analysis.units.items())
+    console.print(f"{analysis.rows:,} rows. Units: {sizes}.", "", figures, "", lifts, "", sep="\n")
+    for line in _footnotes(analysis):
+        console.print(line, soft_wrap=True)
+    for note in analysis.notes:
+        console.print(note, style="yellow", soft_wrap=True)
+
+
+def _figures(result: "Comparison") -> tuple[str, ...]:
+    p = result.p_value
+    return (
+        _number(result.variant_mean),
+        _number(result.difference, "+"),
+        " to ".join(_number(end, "+") for end in result.interval or ()) or "-",
+        "-" if p is None else "<0.0001" if p < 0.0001 else f"{p:.4f}",
+    )
+
+
+def _footnotes(analysis: "Analysis") -> Iterator[str]:
+    variants = len(analysis.units) - 1
+    allowance = f"; p and the intervals allow for {variants} comparisons" if variants > 1 else ""
+    yield f"Welch's test, for one look at a finished test{allowance}."
+    removed = [found.comparison.variance_removed for found in analysis.findings]
+    if shares := [share for share in removed if share is not None]:
+        yield f"CUPED adjusted the means and removed up to {max(shares):.1%} of the variance."
+    if analysis.srm is None:
+        yield "Give --split to check that the arms' sizes are as intended."
+    elif not analysis.srm.alarm:
+        yield "The arms' sizes fit the split."
+
+
+def _number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{sign},.1f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}.4g}"
+
+
+def _printable(name: str) -> str:
+    """A name from the file must not be able to send commands to the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def _save_plot(analysis: "Analysis", path: Path) -> None:
+    import vl_convert
+
+    from experiments.files.plots import interval_chart
+
+    chart = interval_chart(analysis)
+    match path.suffix.lower():
+        case ".svg":
+            content = vl_convert.vegalite_to_svg(chart).encode()
+        case ".png":
+            content = vl_convert.vegalite_to_png(chart, scale=2)
+        case _:
+            content = vl_convert.vegalite_to_pdf(chart)
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None
