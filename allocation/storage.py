@@ -1,0 +1,49 @@
+"""The published form of a model: a versioned MessagePack document that holds only data."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from allocation.types import Arm, PolicyError
+
+VERSION = 1
+_MAGIC = b"manyarms-model"
+_DTYPES = ("<f8", "<i8", "|i1", "<f4", "|b1")
+
+
+class Model(msgspec.Struct):
+    spec: dict[str, Any]
+    arms: list[Arm]
+    state: dict[str, Any]
+
+
+def encode(model: Model) -> bytes:
+    return _MAGIC + bytes([VERSION]) + msgspec.msgpack.encode(model, enc_hook=_pack_array)
+
+
+def decode(data: bytes | memoryview) -> Model:
+    view = memoryview(data).cast("B")
+    if view[: len(_MAGIC)] != _MAGIC or len(view) == len(_MAGIC):
+        raise PolicyError("model", "This is not a Manyarms model.")
+    if (version := view[len(_MAGIC)]) != VERSION:
+        raise PolicyError("model", f"This release reads models of format {VERSION}, not {version}.")
+    try:
+        return msgspec.msgpack.decode(view[len(_MAGIC) + 1 :], type=Model, ext_hook=_unpack_array)
+    except (ValueError, IndexError, msgspec.DecodeError) as error:
+        raise PolicyError("model", f"The model is damaged: {error}.") from None
+
+
+def _pack_array(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        raise PolicyError("arms", f"Features must be JSON, not {type(value).__name__}.")
+    header = np.array([value.ndim, *value.shape], "<i8")
+    return msgspec.msgpack.Ext(_DTYPES.index(value.dtype.str), header.tobytes() + value.tobytes())
+
+
+def _unpack_array(code: int, data: memoryview) -> Any:
+    dimensions = int(np.frombuffer(data, "<i8", 1)[0])
+    shape = np.frombuffer(data, "<i8", dimensions, 8)
+    return np.frombuffer(data[8 + 8 * dimensions :], _DTYPES[code]).reshape(shape).copy()
