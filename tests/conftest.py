@@ -7,6 +7,7 @@ import pytest
 from manyarms.datadir import DataDir
 from manyarms.postgres.cluster import Cluster
 from tests.support.programs import require
+from tests.support.site import Site
 
 THROWAWAY = ["fsync=off", "synchronous_commit=off", "full_page_writes=off", "shared_buffers=64MB"]
 CHROMIUM_FLAGS = [
@@ -33,6 +34,23 @@ def postgres():
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres):
     """pytest-django asks for this before it creates the test database."""
+
+
+@pytest.fixture(scope="session")
+def site():
+    """One real site for the whole run. Give your experiments keys of their own, and leave it up."""
+    with Site() as site:
+        yield site
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed:
+        for name, value in getattr(item, "funcargs", {}).items():
+            if isinstance(value, Site) and call.when == "call":
+                report.sections.append((f"Log of {name}", value.log[-6000:]))
+    return report
 
 
 @pytest.fixture(scope="session")

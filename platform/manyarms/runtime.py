@@ -13,6 +13,23 @@ def use_settings() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "manyarms.settings"
 
 
+def setup_django() -> None:
+    import django
+    from django.apps import apps
+
+    use_settings()
+    # Celery would run Django's system checks, and so import every view, in each worker.
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    if not apps.ready:
+        django.setup()
+
+
+def limit_threads() -> None:
+    """One thread for linear algebra: on small matrices a pool only spins. Call before NumPy."""
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+
 def private_cluster() -> Cluster | None:
     """The data directory's own cluster, unless DATABASE_URL names a server."""
     if os.environ.get("DATABASE_URL", "").strip():
@@ -26,3 +43,19 @@ def database_running() -> Iterator[None]:
     cluster = private_cluster()
     with cluster.running() if cluster else nullcontext():
         yield
+
+
+@contextmanager
+def database_ready() -> Iterator[int]:
+    """Django set up on a running, migrated database. Gives the number of migrations applied."""
+    DataDir.from_environment().create()
+    # First, so that a mistake in the settings is reported before anything is started.
+    setup_django()
+    from manyarms.database import disconnect_django
+    from manyarms.schema import migrate
+
+    with database_running():
+        try:
+            yield migrate()
+        finally:
+            disconnect_django()

@@ -90,7 +90,9 @@ def test_hillstrom_agrees_with_the_reference(shared_data, expected, covariate):
         assert (result.p_value_raw, result.p_value / 2) == approx(
             (known["p"],) * 2, rel=1e-5, abs=0
         )
-        assert result.variance_removed == approx(known.get("variance_reduction"), rel=1e-5)
+        assert (result.variance_removed or 0) == approx(
+            known.get("variance_reduction", 0), rel=1e-5
+        )
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])

@@ -3,11 +3,10 @@
 import os
 import secrets
 
-for name in list(os.environ):
-    if name in ("DATABASE_URL", "CELERY_BROKER_URL") or (
-        name.startswith("MANYARMS_") and name not in ("MANYARMS_POSTGRES_BIN", "MANYARMS_CACHE_DIR")
-    ):
-        del os.environ[name]
+from tests.support.site import is_site_setting
+
+for name in filter(is_site_setting, set(os.environ) - {"DJANGO_SETTINGS_MODULE"}):
+    del os.environ[name]
 os.environ["MANYARMS_DATA_DIR"] = f"/tmp/manyarms-test-{secrets.token_hex(6)}"
 
 from manyarms.settings import *  # noqa: E402, F403

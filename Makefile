@@ -1,0 +1,53 @@
+# Every target sets up what it needs. Only Python 3.11 or later, and make, are required.
+
+RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: help setup demo test test-slow lint bench lock
+
+help:
+	@echo "make demo           run a site with example experiments (ARGS='--port 8001')"
+	@echo "make test           run the tests (ARGS='tests/stats -x')"
+	@echo "make test-slow      run the long tests: installation, faults, many machines"
+	@echo "make lint           check style, types, imports and migrations"
+	@echo "make bench B=NAME   run benchmarks/NAME.py beside its peer"
+	@echo "make lock           write requirements.txt from pyproject.toml (ARGS=--upgrade)"
+	@echo "make setup          only create .venv"
+
+setup: $(READY)
+
+demo: $(READY)
+	@exec $(BIN)/manyarms demo $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: $(READY)
+	@test -f "benchmarks/$(B).py" || { echo "Name a file in benchmarks/: make bench B=serving"; exit 2; }
+	$(BIN)/python -m benchmarks.$(B) $(ARGS)
+
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra redis --universal --python-version 3.11 \
+		--custom-compile-command "make lock" --quiet --output-file requirements.txt $(ARGS)
+
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo "Manyarms needs Python 3.11 or later: make PYTHON=/path/to/it"; exit 2; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt uv
+
+$(READY): requirements.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	@touch $@

@@ -1,0 +1,46 @@
+"""Where the web server listens."""
+
+import errno
+import socket
+from dataclasses import dataclass
+from typing import Self
+
+from manyarms.errors import SetupError
+
+EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def free(cls, host: str, port: int) -> Self:
+        """Check that we can listen there; port 0 picks one.
+
+        Granian shares a port with whoever else allows it, and would split the traffic silently.
+        """
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            with socket.create_server((host, port), family=family) as probe:
+                return cls(*probe.getsockname()[:2])
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise SetupError(
+                    f"Port {port} on {host} is already in use. "
+                    "Stop what is using it, or choose another with --port."
+                ) from error
+            raise SetupError(
+                f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port."
+            ) from error
+
+    @property
+    def local_host(self) -> str:
+        return EVERY_INTERFACE.get(self.host, self.host)
+
+    @property
+    def url(self) -> str:
+        """The address as seen from this machine."""
+        host = f"[{self.local_host}]" if ":" in self.host else self.local_host
+        return f"http://{host}:{self.port}"

@@ -1,0 +1,66 @@
+"""Copy the database to a file and back, with PostgreSQL's own programs."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from manyarms.database import connect, conninfo, major_version
+from manyarms.errors import SetupError
+from manyarms.postgres.programs import programs_for
+
+
+def backup_write(file: Path) -> None:
+    """One consistent snapshot, taken while the site runs. The file appears only when whole."""
+    if file.exists():
+        raise SetupError(f"{file} already exists. Choose another name, or remove it first.")
+    if _is_empty():
+        raise SetupError("The database is empty. Check --data-dir and DATABASE_URL.")
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".manyarms-") as folder:
+            draft = Path(folder) / "backup"
+            draft.touch(mode=0o600)
+            # Queued messages are left out: workers derive their work from the tables.
+            _run("pg_dump", "--format=custom", "--exclude-schema=pgmq", f"--file={draft}")
+            draft.rename(file)
+    except OSError as error:
+        raise SetupError(f"Cannot write {file}: {error.strerror}.") from error
+
+
+def backup_restore(file: Path) -> None:
+    """All or nothing, and never over existing data."""
+    if not _is_empty():
+        raise SetupError(
+            "The database already has tables, and a restore never overwrites. "
+            "Restore into a new --data-dir, or an empty database in DATABASE_URL."
+        )
+    _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(file.resolve()))
+    with connect() as connection:
+        connection.execute("ANALYZE")
+
+
+def _is_empty() -> bool:
+    with connect() as connection:
+        tables = connection.execute("SELECT FROM pg_tables WHERE schemaname = current_schema()")
+        return tables.rowcount == 0
+
+
+def _run(program: str, *arguments: str) -> None:
+    with connect() as connection:
+        programs = programs_for(major_version(connection))
+    # Arguments are visible to every user of the machine, so the password goes apart.
+    parameters = conninfo_to_dict(conninfo())
+    env = dict(os.environ)
+    if password := parameters.pop("password", None):
+        env["PGPASSWORD"] = str(password)
+    target = f"--dbname={make_conninfo('', **parameters)}"
+    done = subprocess.run(
+        [programs / program, "--no-password", target, *arguments],
+        env=env,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise SetupError(f"{program} failed, and nothing was changed.\n{done.stderr.strip()}")

@@ -1,0 +1,54 @@
+"""The database as Celery's broker: kombu's pgmq transport, on our connection settings."""
+
+import psycopg
+from kombu.transport import pgmq as kombu_pgmq
+from pgmq import PGMQueue
+from pgmq.install import get_embedded_install_sql
+from psycopg_pool import ConnectionPool
+
+from manyarms.celery import QUEUES
+from manyarms.database import conninfo
+
+
+class Channel(kombu_pgmq.Channel):
+    def _size(self, queue: str) -> int:
+        # Waiting messages only, as other brokers count. Those a dead worker held are no backlog.
+        return int(self.pgmq.metrics(self._queue_name(queue)).queue_visible_length)
+
+
+class Transport(kombu_pgmq.Transport):
+    """pgmq's own connection string drops `sslmode` and breaks on a space, so we supply ours."""
+
+    Channel = Channel
+
+    def _create_pgmq_client(self) -> PGMQueue:
+        pool = ConnectionPool(
+            conninfo(),
+            kwargs={"prepare_threshold": None},
+            min_size=1,
+            max_size=2,
+            num_workers=1,
+            timeout=5,
+            open=True,
+        )
+        return PGMQueue(pool=pool, init_extension=False)
+
+    def _get_notify_waiter(self) -> kombu_pgmq._NotifyWaiter:
+        self._notify_waiter = self._notify_waiter or kombu_pgmq._NotifyWaiter(conninfo())
+        return self._notify_waiter
+
+    def close_connection(self, connection: object) -> None:
+        client = self._pgmq_client
+        super().close_connection(connection)
+        if client and client.pool:
+            client.pool.close()
+
+
+def queues_install(connection: psycopg.Connection) -> None:
+    if connection.execute("SELECT to_regnamespace('pgmq') IS NULL").fetchone() == (True,):
+        connection.execute(get_embedded_install_sql().encode())
+    existing = {name for (name,) in connection.execute("SELECT queue_name FROM pgmq.meta")}
+    for queue in sorted(set(QUEUES) - existing):
+        # A lost message is harmless, so unlogged: no log to write or flush, several times a second.
+        connection.execute("SELECT pgmq.create_unlogged(%s)", [queue])
+        connection.execute("SELECT pgmq.enable_notify_insert(%s, 0)", [queue])

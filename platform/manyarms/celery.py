@@ -1,0 +1,48 @@
+"""The Celery app. `experiments.live.*` tasks have a queue and a worker to themselves."""
+
+from typing import Any
+
+from celery import Celery
+from django.conf import settings
+from kombu import Queue
+
+QUEUES = ("live", "slow")
+
+
+def _configuration() -> dict[str, Any]:
+    return {
+        "imports": ["experiments.tasks"],
+        "task_routes": {"experiments.live.*": {"queue": "live"}},
+        "task_default_queue": "slow",
+        # On the database, `migrate` makes the queues; declaring one again would lock its table.
+        "task_queues": [
+            Queue(name, routing_key=name, no_declare=not settings.BROKER_URL) for name in QUEUES
+        ],
+        "task_ignore_result": True,
+        "result_expires": None,
+        "worker_enable_remote_control": False,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_channel_error_retry": True,
+        "broker_pool_limit": 2,
+        **({"broker_url": settings.BROKER_URL} if settings.BROKER_URL else _database_broker()),
+    }
+
+
+def _database_broker() -> dict[str, Any]:
+    return {
+        "broker_url": "database",  # only a name for the logs
+        "broker_transport": "manyarms.broker:Transport",
+        "broker_transport_options": {
+            "use_notify": True,
+            "notify_throttle_interval_ms": 0,
+            # Sleep on LISTEN, rather than poll inside the database.
+            "wait_time_seconds": 0,
+            "polling_interval": 2,
+            "visibility_timeout": 300,
+        },
+    }
+
+
+app = Celery("manyarms")
+app.add_defaults(_configuration)

@@ -1,0 +1,30 @@
+"""The `manyarms` command. Each public module here is a command, exposed as `command`.
+
+`--help` imports them all, so they import Django and other heavy things inside their functions.
+"""
+
+import pkgutil
+from importlib import import_module
+
+import click
+
+
+class ModuleCommands(click.Group):
+    def _modules(self) -> dict[str, str]:
+        names = (module.name for module in pkgutil.iter_modules(__path__))
+        return {name.rstrip("_").replace("_", "-"): name for name in names if name[0] != "_"}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(self._modules())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if module := self._modules().get(cmd_name):
+            command: click.Command = import_module(f"{__name__}.{module}").command
+            return command
+        return None
+
+
+@click.group(cls=ModuleCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="manyarms", prog_name="manyarms")
+def main() -> None:
+    """A/B tests and bandits for feeds, recommendations and ads."""

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import click
+
+from manyarms.cli._database import data_dir_option
+from manyarms.errors import SetupError
+
+
+@click.command("backup")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@data_dir_option
+def command(file: Path) -> None:
+    """Save the whole database to FILE. The site can keep running."""
+    from manyarms import runtime
+    from manyarms.backup import backup_write
+
+    cluster = runtime.private_cluster()
+    if cluster and not cluster.files.exists():
+        raise SetupError(f"There is no database in {cluster.data_dir}. Check --data-dir.")
+    runtime.use_settings()
+    # No migration: a backup is what one takes before an upgrade changes anything.
+    with runtime.database_running():
+        backup_write(file)
+    click.echo(f"Saved {file.stat().st_size:,} bytes to {file}")

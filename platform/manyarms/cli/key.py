@@ -1,0 +1,47 @@
+import click
+
+from manyarms.cli._database import uses_database
+
+
+@click.group("key")
+def command() -> None:
+    """Manage API keys."""
+
+
+@command.command()
+@click.option(
+    "--kind",
+    type=click.Choice(["admin", "server", "browser"]),
+    required=True,
+    help="Admin keys manage experiments, server keys serve them, browser keys may be public.",
+)
+@click.option("--project", help="The project's key.  [default: the first project]")
+@click.option("--name", default="Command line", help="What the dashboard calls this key.")
+@click.option(
+    "--origin",
+    "origins",
+    multiple=True,
+    help="A site that may use a browser key, such as https://example.com. Repeatable.",
+)
+@uses_database
+def create(kind: str, project: str | None, name: str, origins: tuple[str, ...]) -> None:
+    """Create a key, and print it as the last line."""
+    from django.core.exceptions import ValidationError
+
+    from experiments.access.bootstrap import default_project
+    from experiments.access.keys import key_create
+    from experiments.models import Project
+
+    owner = Project.objects.filter(key=project).first() if project else default_project()
+    if owner is None:
+        known = ", ".join(Project.objects.order_by("key").values_list("key", flat=True))
+        raise click.BadParameter(
+            f"There is no project {project!r}. The projects are: {known or 'none yet'}.",
+            param_hint="--project",
+        )
+    try:
+        _, secret = key_create(project=owner, kind=kind, name=name, origins=origins)
+    except ValidationError as error:
+        raise click.UsageError(" ".join(error.messages)) from error
+    click.echo(f"A new {kind} key for {owner.key}. It is shown only this once:", err=True)
+    click.echo(secret)

@@ -1,0 +1,84 @@
+"""The long-running parts of a site. Each runs until SIGTERM or SIGINT."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from typing import Any
+
+from manyarms.runtime import setup_django
+from manyarms.supervisor import GRACE_SECONDS, exit_with_parent
+
+SLOW_THREADS = 4
+
+
+def run_web(host: str, port: int, workers: int) -> None:
+    from django.conf import settings
+    from granian import Granian
+    from granian.constants import Interfaces
+    from granian.log import LogLevels
+
+    server = Granian(
+        "manyarms.asgi:application",
+        address=host,
+        port=port,
+        workers=workers,
+        interface=Interfaces.ASGI,
+        websockets=False,
+        backlog=4096,
+        respawn_failed_workers=True,
+        respawn_interval=0,
+        workers_kill_timeout=GRACE_SECONDS - 2,
+        log_level=LogLevels(settings.LOGGING["root"]["level"].lower()),
+        log_dictconfig=settings.LOGGING,
+    )
+    server.serve(target_loader=_load_application, wrap_loader=False)
+
+
+def _load_application() -> Any:
+    exit_with_parent()
+    from manyarms.asgi import application
+
+    return application
+
+
+def run_worker(queue: str) -> None:
+    setup_django()
+    from celery.exceptions import WorkerShutdown
+    from celery.worker import state
+
+    from manyarms.celery import app
+
+    def stop(*_: object) -> None:
+        is_idle = state.should_stop is None and not state.active_requests
+        state.should_stop = os.EX_OK  # type: ignore[assignment]
+        if is_idle:  # Celery itself would notice only after its next wait for messages.
+            raise WorkerShutdown(os.EX_OK)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    live = queue == "live"
+    worker = app.WorkController(
+        hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
+        queues=[queue],
+        # Neither pool forks. Slow tasks get threads, so that mail does not wait for training.
+        pool_cls="solo" if live else "threads",
+        concurrency=1 if live else SLOW_THREADS,
+        prefetch_multiplier=1 if live else 4,
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    )
+    worker.start()
+
+
+def run_scheduler() -> None:
+    setup_django()
+    from celery.beat import Service
+
+    from manyarms.celery import app
+    from manyarms.scheduler import Scheduler
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        Service(app, scheduler_cls=Scheduler, max_interval=5).start()

@@ -1,0 +1,61 @@
+"""Send the periodic tasks, without letting them pile up."""
+
+import logging
+import time
+from typing import Any
+
+from celery import beat
+from kombu.exceptions import ChannelError
+
+logger = logging.getLogger(__name__)
+
+BACKLOG = 4
+RECOUNT_SECONDS = 1.0
+EXPIRY_SECONDS = 3600
+
+
+class Scheduler(beat.Scheduler):
+    """Holds a due task back while its queue has a backlog, as when no worker is running.
+
+    A held task stays due, and goes once the backlog clears. Short expiries alone would leave
+    messages in the broker, and could starve a task that is always queued behind a slower one.
+    """
+
+    def setup_schedule(self) -> None:
+        from experiments.tasks import SCHEDULE
+
+        self._backlogs: dict[str, tuple[float, bool]] = {}
+        self.merge_inplace({name: _expiring(entry) for name, entry in SCHEDULE.items()})
+
+    def is_due(self, entry: beat.ScheduleEntry) -> Any:
+        due, seconds = entry.is_due()
+        if due and self._has_backlog(entry):
+            return False, RECOUNT_SECONDS / 4
+        return due, seconds
+
+    def _has_backlog(self, entry: beat.ScheduleEntry) -> bool:
+        # One count answers for a whole second, so that every due task gets the same answer.
+        queue = self.app.amqp.router.route(dict(entry.options or {}), str(entry.task))["queue"].name
+        counted_at, backlog = self._backlogs.get(queue, (-RECOUNT_SECONDS, False))
+        if time.monotonic() - counted_at >= RECOUNT_SECONDS:
+            backlog = self._count_backlog(queue)
+            self._backlogs[queue] = (time.monotonic(), backlog)
+        return backlog
+
+    def _count_backlog(self, queue: str) -> bool:
+        connection: Any = self.connection
+        try:
+            with connection.channel() as channel:
+                return bool(channel.queue_declare(queue, passive=True).message_count > BACKLOG)
+        except ChannelError:
+            return False  # Redis has no such thing as an empty queue.
+        except connection.connection_errors as error:
+            logger.warning("The broker is out of reach: %s", error)
+            connection.collect()
+            del self.connection
+            vars(self).pop("producer", None)
+            return True
+
+
+def _expiring(entry: dict[str, Any]) -> Any:
+    return entry | {"options": {"expires": EXPIRY_SECONDS, **entry.get("options", {})}}
