@@ -6,8 +6,9 @@ from experiments import sql
 
 CHANNEL = "manyarms"
 
-# Followed by the id of an experiment (settings, arms or epoch), a bucket or a project.
-Subject = Literal["experiment", "model", "keys", "items"]
+# Followed by an id. Requests wait for an "edit" of an experiment or of a project's "keys" to be
+# loaded, but not for what an experiment has "learnt". A "ping" only shows that notices arrive.
+Subject = Literal["edit", "learnt", "keys", "ping"]
 
 
 def notify(subject: Subject, pk: int) -> None:

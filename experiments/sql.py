@@ -1,10 +1,12 @@
 """Plain SQL on Django's connection, for the logs and sums, which have no models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
-from django.db import connection
+import msgspec
+from django.db import connection, transaction
 
 Params = Mapping[str, Any]
 
@@ -13,9 +15,8 @@ class Lock(IntEnum):
     """What an advisory lock guards."""
 
     SUMS = 1
-    RESULTS = 2
-    JOB = 3
-    HOUSEKEEPING = 4
+    JOB = 2
+    ALIASES = 3
 
 
 def execute(query: str, params: Params | None = None) -> int:
@@ -49,3 +50,31 @@ def lock(kind: Lock, key: int, *, wait: bool = True) -> bool:
     function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
     taken = value(f"SELECT {function}(%(key)s)", {"key": kind << 56 | key})
     return wait or bool(taken)
+
+
+def as_json(value: object) -> str:
+    """Many rows as one parameter, for `json_to_recordset`. Far quicker than arrays."""
+    return msgspec.json.encode(value).decode()
+
+
+def as_array(texts: Sequence[str]) -> str:
+    """A literal for `::text[]`. The driver takes several times as long over a large list."""
+    if not texts:
+        return "{}"
+    escaped = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"')
+    return '{"' + escaped.replace("\0", '","') + '"}'
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Several reads of one moment."""
+    outermost = not connection.in_atomic_block
+    with transaction.atomic():
+        if outermost:
+            execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        yield
+
+
+def use_indexes() -> None:
+    """For this transaction. A new series has no statistics, so the planner would scan tables."""
+    execute("SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")

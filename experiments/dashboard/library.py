@@ -16,7 +16,7 @@ PATH = f"assets/vega-{version('vl-convert-python')}.js"
 def _compressed() -> bytes:
     import vl_convert
 
-    return gzip.compress(vl_convert.javascript_bundle(None).encode(), compresslevel=6)
+    return gzip.compress(vl_convert.javascript_bundle(None).encode(), compresslevel=6)  # type: ignore[arg-type]
 
 
 @require_safe

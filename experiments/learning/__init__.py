@@ -1,0 +1,1 @@
+"""Feeds what was measured to each bucket's policy."""

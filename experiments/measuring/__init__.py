@@ -1,0 +1,1 @@
+"""From the logs to sums, and from the sums to stored results."""

@@ -132,8 +132,18 @@ class Migration(migrations.Migration):
                 ),
                 ("version", models.BigIntegerField(default=0)),
                 ("data", models.BinaryField(default=b"")),
-                ("policy", models.JSONField(blank=True, null=True)),
-                ("series_id", models.BigIntegerField(blank=True, null=True)),
+                (
+                    "prior",
+                    models.BinaryField(
+                        default=b"", help_text="Another model, to start each fit from."
+                    ),
+                ),
+                (
+                    "stale",
+                    models.BooleanField(
+                        default=False, help_text="To be fitted again from the log."
+                    ),
+                ),
                 ("arms_revision", models.BigIntegerField(default=-1)),
                 (
                     "retired",
@@ -352,6 +362,32 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="ImportedFile",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("digest", models.CharField(max_length=64)),
+                ("name", models.TextField()),
+                ("rows", models.BigIntegerField(default=0)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "experiment",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="files",
+                        to="experiments.experiment",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
         ),
         migrations.CreateModel(
             name="Metric",
@@ -967,20 +1003,24 @@ class Migration(migrations.Migration):
                 ("metric", models.CharField(max_length=100)),
                 ("definition", models.JSONField()),
                 ("cap", models.FloatField(blank=True, null=True)),
-                (
-                    "closed_until",
-                    models.DateTimeField(help_text="Windows that opened before this have closed."),
-                ),
+                ("closed_until", models.DateTimeField()),
+                ("next_close_at", models.DateTimeField(blank=True, db_index=True, null=True)),
                 ("units_to_build", models.BigIntegerField(default=0)),
                 ("units_built", models.BigIntegerField(default=0)),
+                (
+                    "rebuild",
+                    models.BooleanField(default=False, help_text="Replace it with a new one."),
+                ),
+                (
+                    "refresh",
+                    models.BooleanField(default=False, help_text="Recompute every unit, in place."),
+                ),
                 (
                     "heavy_units",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.TextField(), blank=True, default=list, size=None
                     ),
                 ),
-                ("late", models.BigIntegerField(default=0)),
-                ("unmatched", models.BigIntegerField(default=0)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "phase",
@@ -1007,6 +1047,12 @@ class Migration(migrations.Migration):
             model_name="arm",
             index=models.Index(fields=["experiment", "id"], name="experiments_experim_c054f2_idx"),
         ),
+        migrations.AddIndex(
+            model_name="arm",
+            index=models.Index(
+                condition=models.Q(("withdrawn_at", None)), fields=["expires_at"], name="arm_expiry"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="arm",
             constraint=models.UniqueConstraint(fields=("experiment", "key"), name="arm_key"),
@@ -1014,6 +1060,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="alert",
             constraint=models.UniqueConstraint(fields=("experiment", "key"), name="alert_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="importedfile",
+            constraint=models.UniqueConstraint(fields=("experiment", "digest"), name="file_once"),
         ),
         migrations.AddConstraint(
             model_name="metric",

@@ -8,6 +8,7 @@ CREATE TABLE exposure (
     phase_id bigint NOT NULL,
     epoch_id bigint NOT NULL,
     at timestamptz NOT NULL,
+    probability float8,
     unit text COLLATE "C" NOT NULL,
     bucket text COLLATE "C" NOT NULL,
     arm text COLLATE "C" NOT NULL,  -- Empty per request.
@@ -49,6 +50,7 @@ CREATE TABLE event (
 );
 -- The included columns let most metrics be computed without reading the table.
 CREATE INDEX event_unit ON event (unit, project_id, name, at) INCLUDE (experiment_id, value);
+CREATE INDEX event_at ON event USING brin (at);
 
 -- A 128-bit hash of the project, unit, name and id of each event that had an id.
 CREATE TABLE event_key (
@@ -88,17 +90,20 @@ CREATE TABLE touch (
     experiment_id bigint,  -- With project_id: the experiment that the events named.
     phase_id bigint,
     series_id bigint,  -- With phase_id: for this series alone.
-    builds boolean NOT NULL DEFAULT false,  -- Part of filling a new series.
-    since timestamptz NOT NULL DEFAULT '-infinity',  -- The earliest time in what changed.
-    due timestamptz NOT NULL DEFAULT '-infinity',
+    since timestamptz NOT NULL,  -- The earliest time in what changed.
+    due timestamptz,  -- Set when units with very many events are made to wait.
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    size integer GENERATED ALWAYS AS (cardinality(units)) STORED,
+    bulk boolean NOT NULL DEFAULT false,  -- Part of a pass over all units, which live work overtakes.
     units text[] COLLATE "C" NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
 ALTER TABLE touch ALTER units SET STORAGE EXTERNAL;
-CREATE INDEX touch_phase ON touch (phase_id, builds, id);
+CREATE INDEX touch_phase ON touch (phase_id, bulk, id);
 
 -- A unit's one row: what it now adds to its cell.
 CREATE TABLE unit_value (
     series_id bigint NOT NULL,
+    slice timestamptz NOT NULL,
     y float8 NOT NULL,
     d float8 NOT NULL,
     x float8 NOT NULL,
@@ -117,15 +122,20 @@ CREATE TABLE showing (
     seq bigint NOT NULL,
     y float8 NOT NULL,
     d float8 NOT NULL,
+    distance float8,
     miss smallint NOT NULL,  -- 0 a showing, 1 a late event, 2 an unmatched event.
     unit text COLLATE "C" NOT NULL,
     bucket text COLLATE "C" NOT NULL,
+    arm text COLLATE "C" NOT NULL,  -- The arm that listed the items. Empty if they are the arms.
     items text[] COLLATE "C" NOT NULL,
     positions smallint[],
     rewards float8[],  -- Null when no slot has earned anything.
+    context text,
     PRIMARY KEY (series_id, unit, at, seq)
 );
 CREATE INDEX showing_at ON showing (series_id, at);
+
+-- The tables below only ever have differences added to them, so any two rows may be merged.
 
 CREATE TABLE cell (
     series_id bigint NOT NULL,
@@ -135,6 +145,8 @@ CREATE TABLE cell (
     units bigint NOT NULL,
     n bigint NOT NULL,
     nonzero bigint NOT NULL,
+    late bigint NOT NULL,
+    unmatched bigint NOT NULL,
     bucket text COLLATE "C" NOT NULL,
     arm text COLLATE "C" NOT NULL,
     y numeric NOT NULL, yy numeric NOT NULL,
@@ -149,7 +161,7 @@ CREATE TABLE cell_bin (
     epoch_id bigint NOT NULL,
     slice timestamptz NOT NULL,
     k bigint NOT NULL,
-    kk bigint NOT NULL,
+    kc bigint NOT NULL,
     kd bigint NOT NULL,
     bin integer NOT NULL,
     bucket text COLLATE "C" NOT NULL,
@@ -157,16 +169,20 @@ CREATE TABLE cell_bin (
     PRIMARY KEY (series_id, slice, epoch_id, bucket, arm, bin)
 ) WITH (fillfactor = 70);
 
--- Slots by the time that they were shown.
+-- Slots by the time that they were shown. The last four columns count each list once.
 CREATE TABLE slot_tally (
     series_id bigint NOT NULL,
     slice timestamptz NOT NULL,
-    shown bigint NOT NULL,
     position smallint NOT NULL,
     bucket text COLLATE "C" NOT NULL,
     arm text COLLATE "C" NOT NULL,
-    y numeric NOT NULL,
-    yy numeric NOT NULL,
+    shown bigint NOT NULL,
+    y float8 NOT NULL,
+    yy float8 NOT NULL,
+    lists bigint NOT NULL,
+    earning bigint NOT NULL,
+    with_distance bigint NOT NULL,
+    distance float8 NOT NULL,
     PRIMARY KEY (series_id, slice, bucket, arm, position)
 ) WITH (fillfactor = 70);
 
@@ -175,9 +191,9 @@ CREATE TABLE item_tally (
     series_id bigint NOT NULL,
     hour timestamptz NOT NULL,
     shown bigint NOT NULL,
+    y float8 NOT NULL,
     bucket text COLLATE "C" NOT NULL,
     arm text COLLATE "C" NOT NULL,
     item text COLLATE "C" NOT NULL,
-    y numeric NOT NULL,
-    PRIMARY KEY (series_id, hour, bucket, arm, item)
+    PRIMARY KEY (series_id, hour, item, bucket, arm)
 ) WITH (fillfactor = 70);

@@ -1,6 +1,6 @@
 """Configuration and stored results. The logs and sums are plain tables: see migrations/logs.sql."""
 
-from experiments.models.activity import Alert, Change, Job
+from experiments.models.activity import Alert, Change, ImportedFile, Job
 from experiments.models.experiment import Arm, Bucket, Experiment
 from experiments.models.metric import Metric, MetricDefinition, SavedMetric
 from experiments.models.phase import Epoch, Phase, PolicyModel, Rollout
@@ -17,6 +17,7 @@ __all__ = [
     "Epoch",
     "Exclusion",
     "Experiment",
+    "ImportedFile",
     "Item",
     "Job",
     "Metric",

@@ -84,3 +84,20 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pk}"
+
+
+class ImportedFile(models.Model):
+    """A file whose rows are in an experiment's logs, known by its content."""
+
+    experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="files")
+    digest = models.CharField(max_length=64)
+    name = models.TextField()
+    rows = models.BigIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["experiment", "digest"], name="file_once")]
+
+    def __str__(self) -> str:
+        return self.name

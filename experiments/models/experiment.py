@@ -122,6 +122,9 @@ class Arm(models.Model):
         indexes = [
             models.Index(fields=["experiment", "revision"]),
             models.Index(fields=["experiment", "id"]),
+            models.Index(
+                fields=["expires_at"], condition=models.Q(withdrawn_at=None), name="arm_expiry"
+            ),
         ]
 
     def __str__(self) -> str:

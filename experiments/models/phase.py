@@ -100,11 +100,9 @@ class PolicyModel(models.Model):
 
     bucket = models.OneToOneField(Bucket, models.CASCADE, primary_key=True, related_name="model")
     version = models.BigIntegerField(default=0)
-    # Empty in sticky mode, where the epoch's weights are all that servers need.
     data = models.BinaryField(default=b"")
-    # What `data` was learnt from. When either changes, it is fitted again from the log.
-    policy = models.JSONField(null=True, blank=True)
-    series_id = models.BigIntegerField(null=True, blank=True)
+    prior = models.BinaryField(default=b"", help_text="Another model, to start each fit from.")
+    stale = models.BooleanField(default=False, help_text="To be fitted again from the log.")
     arms_revision = models.BigIntegerField(default=-1)
     retired = models.JSONField(default=list, help_text="Arms that `best_arm` has dropped.")
     updated_at = models.DateTimeField(default=timezone.now)

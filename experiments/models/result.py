@@ -15,12 +15,14 @@ class Series(models.Model):
     metric = models.CharField(max_length=100)
     definition = models.JSONField()
     cap = models.FloatField(null=True, blank=True)
-    closed_until = models.DateTimeField(help_text="Windows that opened before this have closed.")
+    # Of showings: those before `closed_until` are in their units' rows.
+    closed_until = models.DateTimeField()
+    next_close_at = models.DateTimeField(null=True, blank=True, db_index=True)
     units_to_build = models.BigIntegerField(default=0)
     units_built = models.BigIntegerField(default=0)
+    rebuild = models.BooleanField(default=False, help_text="Replace it with a new one.")
+    refresh = models.BooleanField(default=False, help_text="Recompute every unit, in place.")
     heavy_units = ArrayField(models.TextField(), default=list, blank=True)
-    late = models.BigIntegerField(default=0)
-    unmatched = models.BigIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -1,0 +1,26 @@
+"""A decision's id holds its time and its experiment, so that events need no lookup to be routed.
+
+It is a UUID of 48 bits of milliseconds, 32 of the experiment's id, and 48 that tell decisions apart.
+"""
+
+import re
+from datetime import UTC, datetime
+from random import getrandbits
+
+_FORM = re.compile(r"0[0-9a-f]{7}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
+
+
+def new(seconds: float, experiment_id: int) -> str:
+    text = f"{max(int(seconds * 1000), 0):012x}{experiment_id:08x}{getrandbits(48):012x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def experiment_of(decision_id: str) -> int | None:
+    """None if this is not the id of a decision."""
+    return (
+        int(decision_id[14:18] + decision_id[19:23], 16) if _FORM.fullmatch(decision_id) else None
+    )
+
+
+def time_of(decision_id: str) -> datetime:
+    return datetime.fromtimestamp(int(decision_id[:8] + decision_id[9:13], 16) / 1000, UTC)

@@ -1,0 +1,75 @@
+"""A bucket's policy as it stands: its stored model, with any later edits applied."""
+
+from typing import Any, NamedTuple
+
+from django.utils import timezone
+
+from allocation import Policy, learns, load_policy, make_policy
+from experiments.catalogue import arms_since
+from experiments.models import Bucket, Experiment, Phase, PolicyModel
+
+
+class Current(NamedTuple):
+    policy: Policy
+    version: int
+    stale: bool
+
+
+def policy_of(experiment: Experiment, bucket: Bucket) -> Current:
+    model = PolicyModel.objects.filter(bucket=bucket).defer("prior").first()
+    if model is None or not model.data or not learns(bucket.policy):
+        stale = bool(model and model.stale)
+        return Current(blank_policy(experiment, bucket), model.version if model else 0, stale)
+    policy = load_policy(model.data)
+    if policy.spec != _spec(bucket, model):
+        learnt, policy = policy, blank_policy(experiment, bucket, with_prior=False)
+        _start_from(policy, learnt, experiment)
+    elif model.arms_revision < experiment.arms_revision:
+        changed = arms_since(experiment, model.arms_revision)
+        policy.add_arms(row.arm for row in changed if not row.withdrawn)
+        policy.retire_arms(row.arm.key for row in changed if row.withdrawn)
+    return Current(policy, model.version, model.stale)
+
+
+def blank_policy(experiment: Experiment, bucket: Bucket, *, with_prior: bool = True) -> Policy:
+    """The policy before any of this experiment's feedback."""
+    model = PolicyModel.objects.filter(bucket=bucket).defer("data").first()
+    spec = _spec(bucket, model)
+    named = {*spec.get("weights", ()), *spec.get("retired", ())}
+    arms = arms_since(experiment, -1)
+    founders = [row.arm for row in arms if not row.added_later or row.arm.key in named]
+    policy = make_policy(arms=founders, **spec)
+    if len(founders) < len(arms):
+        policy.add_arms(row.arm for row in arms)
+    if withdrawn := [row.arm.key for row in arms if row.withdrawn]:
+        policy.retire_arms(withdrawn)
+    if with_prior and model and model.prior and policy.learns:
+        _start_from(policy, load_policy(model.prior), experiment)
+    return policy
+
+
+def _start_from(policy: Policy, other: Policy, experiment: Experiment) -> None:
+    policy.start_from(other)
+    policy.retire_arms(experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True))
+
+
+def _spec(bucket: Bucket, model: PolicyModel | None) -> dict[str, Any]:
+    spec: dict[str, Any] = bucket.policy
+    if model and model.retired and spec["name"] == "best_arm":
+        return spec | {"retired": model.retired}
+    return spec
+
+
+def save(experiment: Experiment, bucket: Bucket, policy: Policy, version: int) -> None:
+    fields = {"data": policy.dumps(), "version": version, "updated_at": timezone.now()}
+    fields["arms_revision"] = experiment.arms_revision
+    if not PolicyModel.objects.filter(bucket=bucket).update(**fields):
+        PolicyModel.objects.create(bucket=bucket, **fields)
+
+
+def logged_as(phase: Phase, bucket: Bucket, baseline: Bucket) -> list[str]:
+    """What this phase's logs hold in place of the key, for traffic that the bucket served."""
+    if phase.rollout is None:
+        return [bucket.key]
+    served = {Phase.MOVED: phase.rollout.bucket, Phase.UNMOVED: baseline.key}
+    return [] if phase.rollout.arm else [name for name in served if served[name] == bucket.key]

@@ -1,0 +1,101 @@
+"""Per-request buckets: each change to a showing updates the model, in the roll-up's commit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+from django.db import transaction
+from django.utils import timezone
+
+from allocation import Feedback, Policy, learns
+from experiments import sql
+from experiments.learning.current import blank_policy, logged_as, policy_of, save
+from experiments.measuring.attribution import Showing
+from experiments.measuring.by_showing import COLUMNS, Change
+from experiments.measuring.tallies import signed
+from experiments.models import Bucket, Experiment, Metric, Phase, PolicyModel, Series
+from experiments.notices import notify
+
+
+def learn(phase: Phase, changes: list[Change]) -> None:
+    experiment = phase.experiment
+    buckets = list(experiment.buckets.all())
+    for bucket in buckets:
+        names = logged_as(phase, bucket, buckets[0]) if learns(bucket.policy) else []
+        mine = [pair for pair in changes if (s := pair[0] or pair[1]) and s.bucket in names]
+        if mine:
+            policy, version, stale = policy_of(experiment, bucket)
+            if not stale:
+                metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
+                _update(policy, mine, metric, timezone.now().timestamp())
+                save(experiment, bucket, policy, version + 1)
+                notify("learnt", experiment.pk)
+
+
+def refit_stale() -> None:
+    """Fit again, from every stored showing, each model whose reward or features have changed."""
+    stale = PolicyModel.objects.filter(stale=True)
+    for bucket in Bucket.objects.filter(model__in=stale.values("pk")):
+        _refit(bucket)
+
+
+@transaction.atomic
+def _refit(bucket: Bucket) -> None:
+    # The lock keeps the showings still. Serving goes on with the old model meanwhile.
+    sql.lock(sql.Lock.SUMS, bucket.experiment_id)
+    model = PolicyModel.objects.filter(bucket=bucket, stale=True).only("version").first()
+    experiment = Experiment.objects.get(pk=bucket.experiment_id)
+    metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
+    sources = Series.objects.filter(phase__experiment=experiment, metric=metric.key)
+    series = list(sources.select_related("phase__rollout").order_by("phase_id"))
+    if model is None or not all(one.built and not one.rebuild for one in series):
+        return
+    policy, baseline = blank_policy(experiment, bucket), experiment.buckets.all()[0]
+    for one in series if policy.learns else ():
+        assert one.phase is not None
+        query = f"""SELECT {COLUMNS} FROM showing
+            WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) AND miss = 0 ORDER BY at"""
+        params = {"series": one.pk, "buckets": logged_as(one.phase, bucket, baseline)}
+        for rows in sql.batches(query, params, 5000):
+            changes = [(None, Showing(*row)) for row in rows]
+            _update(policy, changes, metric, min(rows[-1][1], timezone.now()).timestamp())
+    save(experiment, bucket, policy, model.version + 1)
+    PolicyModel.objects.filter(bucket=bucket).update(stale=False)
+    notify("learnt", experiment.pk)
+
+
+def _update(policy: Policy, changes: Iterable[Change], metric: Metric, now: float) -> None:
+    arms: list[str] = []
+    positions: list[int] = []
+    rewards: list[float] = []
+    sizes, signs, times = [], [], []
+    contexts: list[Any] = []
+    for sign, showing in signed(changes):
+        size = len(showing.items)
+        arms += [showing.arm] * size if showing.arm else showing.items
+        positions += showing.positions or range(1, size + 1)
+        rewards += _rewards(showing, metric)
+        sizes.append(size)
+        signs.append(sign)
+        times.append(showing.at.timestamp())
+        if policy.contextual:
+            contexts += [showing.context and msgspec.json.decode(showing.context)] * size
+    if not arms:
+        return
+    shown, reward = np.repeat(signs, sizes), np.array(rewards)
+    gain = -reward if metric.lower_is_better else reward
+    at = np.repeat(times, sizes)
+    feedback = Feedback(
+        arms, shown, shown * gain, shown * reward**2, at, positions, contexts or None
+    )
+    policy.update(feedback, now, metric.window_seconds)
+
+
+def _rewards(showing: Showing, metric: Metric) -> list[float]:
+    """What no slot can claim, such as a purchase that names no item, is shared among them."""
+    size = len(showing.items)
+    rewards = showing.rewards or [0.0] * size
+    if metric.kind == Metric.Kind.CTR or showing.rewards or not showing.y:
+        return rewards
+    return [showing.y / size] * size

@@ -1,0 +1,70 @@
+"""Sticky buckets: the policy is fitted afresh from the sums, and its weights become an epoch."""
+
+from typing import Any
+
+import numpy as np
+from django.db import transaction
+from django.utils import timezone
+
+from allocation import Feedback, learns
+from experiments import sql
+from experiments.learning.current import blank_policy, logged_as, save
+from experiments.measuring.definition import Definition
+from experiments.measuring.series import definition_of
+from experiments.models import Bucket, Epoch, Experiment, Metric, PolicyModel, Series
+from experiments.publishing import publish
+
+# Columns: arm, time, impressions, reward, squared reward. An epoch that began inside a slice is a
+# period of its own, so that the policy compares arms over times when their weights stood still.
+_FROM_CELLS = """
+    SELECT arm, extract(epoch FROM greatest(slice, e.created_at))::float8, d::float8, y::float8,
+        (CASE WHEN %(plain)s OR d = 0 THEN yy
+              ELSE yy - y / d * (2 * yd - y / d * dd) + y * y / d END)::float8
+    FROM cell JOIN experiments_epoch e ON e.id = cell.epoch_id
+    WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) AND (d <> 0 OR y <> 0)"""
+_FROM_SLOTS = """
+    SELECT arm, extract(epoch FROM slice)::float8, sum(shown)::float8, sum(y), sum(yy)
+    FROM slot_tally WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) GROUP BY 1, 2"""
+
+
+def learn(experiment_id: int) -> None:
+    buckets = list(Bucket.objects.filter(experiment_id=experiment_id))
+    if not any(learns(bucket.policy) for bucket in buckets):
+        return
+    with transaction.atomic():
+        experiment = Experiment.objects.select_for_update(no_key=True).get(pk=experiment_id)
+        metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
+        sources = Series.objects.filter(phase__experiment=experiment, metric=metric.key)
+        series = list(sources.select_related("phase__rollout"))
+        if experiment.state == Experiment.State.STOPPED or not all(s.built for s in series):
+            return
+        buckets = list(experiment.buckets.all())
+        for bucket in buckets:
+            if learns(bucket.policy):
+                rows = [row for one in series for row in _rows(one, bucket, buckets[0])]
+                _fit(experiment, bucket, metric, rows)
+        publish(experiment, Epoch.Cause.LEARNING)
+
+
+def _rows(series: Series, bucket: Bucket, baseline: Bucket) -> list[tuple[Any, ...]]:
+    assert series.phase is not None
+    definition: Definition = definition_of(series)
+    params = {
+        "series": series.pk,
+        "buckets": logged_as(series.phase, bucket, baseline),
+        "plain": not definition.has_denominator,
+    }
+    return sql.rows(_FROM_SLOTS if definition.by_showing else _FROM_CELLS, params)
+
+
+def _fit(
+    experiment: Experiment, bucket: Bucket, metric: Metric, rows: list[tuple[Any, ...]]
+) -> None:
+    policy = blank_policy(experiment, bucket)
+    if rows:
+        at, shown, reward, reward_sq = np.array([row[1:] for row in rows]).T
+        reward = -reward if metric.lower_is_better else reward
+        feedback = Feedback([row[0] for row in rows], shown, reward, reward_sq, at)
+        policy.update(feedback, timezone.now().timestamp(), metric.window_seconds)
+    version = PolicyModel.objects.filter(bucket=bucket).values_list("version", flat=True).first()
+    save(experiment, bucket, policy, (version or 0) + 1)

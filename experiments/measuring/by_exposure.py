@@ -1,0 +1,82 @@
+"""Metrics with one window per unit, which opens at its exposure."""
+
+from datetime import timedelta
+
+from experiments.measuring.definition import ORIGIN, Definition, Kind
+from experiments.measuring.event_sql import EventSql
+from experiments.measuring.scope import SCOPE, Scope
+from experiments.measuring.sums import store_units
+from experiments.models import Series
+from experiments.stats.quantiles import GROWTH, SMALLEST
+
+COVARIATE_DAYS = 14
+
+# As `stats.bin_of`.
+_BIN = f"""CASE WHEN abs(ev.value) <= {SMALLEST} THEN 0
+    ELSE (sign(ev.value) * ceil(ln(abs(ev.value) / {SMALLEST}) / ln({GROWTH}::float8)))::int END"""
+
+
+def recompute(series: Series, definition: Definition, scope: Scope) -> list[str]:
+    """Bring these units' rows up to date, and return those with very many events."""
+    events = EventSql(definition)
+    measured = f"ev.unit = ANY(s.ids) AND {events.named(definition.events)} AND ev.at < %(ended)s"
+    opens = "s.at + %(start)s" if definition.start_seconds else "s.at"
+    gate = ""
+    if definition.after_event:
+        gate = f"""CROSS JOIN LATERAL (
+            SELECT coalesce(min(ev.at), 'infinity') AS at FROM event ev
+            WHERE ev.unit = ANY(s.ids) AND {events.named([definition.after_event])}
+                AND {events.ours} AND ev.at >= s.at) gate"""
+        opens = f"greatest({opens}, gate.at)"
+    inside = f"{events.ours} AND ev.at >= {opens} AND ev.at < s.at + %(window)s"
+    named_early = "ev.at < s.at AND ev.experiment_id = %(experiment)s"
+    # Only the exposed id's own past: whether a unit later signs in may depend on its arm.
+    before = (
+        "ev.at < s.at AND ev.unit = s.unit AND ev.experiment_id IS DISTINCT FROM %(experiment)s"
+    )
+
+    def total(amount: str, condition: str) -> str:
+        return f"coalesce(sum({amount}) FILTER (WHERE {condition}), 0)::float8"
+
+    cap = 1.0 if definition.binary else series.cap
+    y, d, x = "v.y", "v.d" if definition.has_denominator else "1", "v.x"
+    if cap is not None:
+        y, x = "least(v.y, %(cap)s)", "least(v.x, %(cap)s)"
+        if definition.kind == Kind.RATIO:
+            d = "CASE WHEN v.y > %(cap)s THEN v.d * %(cap)s / v.y ELSE v.d END"
+    has_value = "(v.d > 0 OR v.y <> 0)" if definition.has_denominator else "true"
+    bins = "NULL"
+    if definition.kind == Kind.QUANTILE:
+        bins = f"""(SELECT jsonb_object_agg(bin, k) FROM (
+            SELECT {_BIN} AS bin, count(*) AS k FROM event ev
+            WHERE s.standing = 2 AND {measured} AND {inside} AND ev.value IS NOT NULL
+            GROUP BY 1) counted)"""
+
+    fresh = f"""{SCOPE},
+        fresh AS MATERIALIZED (
+            SELECT s.unit, s.epoch_id, s.bucket, s.arm,
+                date_bin(%(slice)s, s.at, %(origin)s) AS slice,
+                s.standing + (s.standing = 2 AND {has_value})::int AS standing,
+                {y}::float8 AS y, (CASE WHEN s.standing = 2 THEN {d} ELSE 0 END)::float8 AS d,
+                {"0" if definition.has_denominator else x}::float8 AS x,
+                v.late::int, v.unmatched::int, {bins}::jsonb AS bins, v.events
+            FROM scope s {gate}
+            CROSS JOIN LATERAL (
+                SELECT {total(events.y, inside)} AS y, {total(events.y, before)} AS x,
+                    {total(events.d, inside) if definition.has_denominator else 1} AS d,
+                    count(*) FILTER (WHERE ev.at >= s.at + %(window)s AND {events.ours}) AS late,
+                    count(*) FILTER (WHERE {named_early}) AS unmatched,
+                    count(*) AS events
+                FROM event ev
+                WHERE s.standing = 2 AND {measured} AND ev.at >= s.at - %(lookback)s) v)"""
+    params = {
+        "series": series.pk,
+        "cap": cap,
+        "origin": ORIGIN,
+        "slice": definition.slice,
+        "window": definition.window,
+        "start": timedelta(seconds=definition.start_seconds),
+        "lookback": timedelta(days=COVARIATE_DAYS),
+    }
+    with_bins = definition.kind == Kind.QUANTILE
+    return store_units(fresh, scope.params | events.params | params, with_bins=with_bins)

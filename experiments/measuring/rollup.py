@@ -1,0 +1,160 @@
+"""Absorbs a phase's touched units into its sums."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db import transaction
+from django.db.models import F
+
+from experiments import sql
+from experiments.learning import per_request
+from experiments.measuring import by_exposure, by_showing
+from experiments.measuring.definition import ORIGIN, Definition
+from experiments.measuring.scope import Scope, scope_of
+from experiments.measuring.series import Defined, chunk_of, sync
+from experiments.models import Phase, Series
+from experiments.touches import LATEST, Touch, absorbed_until, claim, touch, touch_query
+
+HEAVY_PAUSE = timedelta(seconds=15)
+MAX_HEAVY_UNITS = 1000
+
+
+class Outcome(NamedTuple):
+    phase: Phase
+    # Whether some units changed, and whether others are waiting.
+    changed: bool
+    more: bool
+
+
+@transaction.atomic
+def roll_up(phase_id: int, now: datetime) -> Outcome | None:
+    """One lot of live work and one of bulk work. None if another worker has the experiment.
+
+    Claiming, recomputing and adding are one transaction, so a crash loses and doubles nothing.
+    """
+    phases = Phase.objects.filter(pk=phase_id)
+    experiment_id = phases.values_list("experiment_id", flat=True).first()
+    if experiment_id is None:
+        sql.execute("DELETE FROM touch WHERE phase_id = %(phase)s", {"phase": phase_id})
+        return None
+    if not sql.lock(sql.Lock.SUMS, experiment_id, wait=False):
+        return None
+    phase = phases.select_related("experiment").get()
+    sql.use_indexes()
+    defined = sync(phase, now)
+    limit = min(chunk_of(definition) for _, definition in defined)
+    live = claim(phase_id, now, limit=limit)
+    # After the claim, or the touches in hand would hold the windows open.
+    if _close_windows(phase, defined, now):
+        live += claim(phase_id, now, limit=limit)
+    bulk = claim(phase_id, now, bulk=True, limit=1)
+    _absorb(phase, defined, _without_heavy_units(phase, defined, live, now))
+    _absorb(phase, defined, bulk)
+    for one in bulk:
+        built = F("units_built") + len(one.units)
+        Series.objects.filter(pk=one.series_id or 0).update(units_built=built)
+    for series, definition in defined:
+        _note_next_close(phase, series, definition)
+    mark_due(phase_id, now)
+    size = sum(len(one.units) for one in live)
+    more = bool(bulk) or size >= limit
+    if bulk and any(series.refresh or definition.cap_percentile for series, definition in defined):
+        touch(phase_id=phase_id)
+    return Outcome(phase, bool(size or bulk), more)
+
+
+def mark_due(phase_id: int, now: datetime) -> None:
+    sql.execute(
+        """INSERT INTO experiments_result AS old (phase_id, error, due_at, rest_until)
+           VALUES (%(phase)s, '', %(now)s, %(now)s)
+           ON CONFLICT (phase_id) DO UPDATE SET due_at = least(old.due_at, %(now)s)""",
+        {"phase": phase_id, "now": now},
+    )
+
+
+def _absorb(phase: Phase, defined: list[Defined], touches: list[Touch]) -> None:
+    shared: Scope | None = None
+    for series, definition in defined:
+        mine = [one for one in touches if one.units and one.series_id in (None, series.pk)]
+        if not mine:
+            continue
+        if any(one.series_id for one in mine):
+            scope = scope_of(phase, _earliest(mine))
+        else:
+            scope = shared = shared or scope_of(phase, _earliest(mine))
+        if definition.by_showing:
+            heavy, changes = by_showing.recompute(series, definition, scope)
+            if definition.is_reward and not definition.sticky:
+                per_request.learn(phase, changes)
+        else:
+            heavy = by_exposure.recompute(series, definition, scope)
+        if not set(heavy) <= set(series.heavy_units):
+            series.heavy_units = sorted({*heavy, *series.heavy_units})[:MAX_HEAVY_UNITS]
+            series.save(update_fields=["heavy_units"])
+
+
+def _earliest(touches: Iterable[Touch]) -> dict[str, datetime]:
+    since: dict[str, datetime] = {}
+    for one in sorted(touches, key=lambda one: one.since, reverse=True):
+        since |= dict.fromkeys(one.units, one.since)
+    return since
+
+
+def _without_heavy_units(
+    phase: Phase, defined: list[Defined], touches: list[Touch], now: datetime
+) -> list[Touch]:
+    """A unit with very many events is recomputed every few seconds, not at each of them."""
+    heavy = {unit for series, _ in defined for unit in series.heavy_units}
+    due = now + HEAVY_PAUSE - (now - ORIGIN) % HEAVY_PAUSE
+    kept = []
+    for one in touches:
+        if heavy and one.due is None and (waiting := heavy.intersection(one.units)):
+            touch(
+                sorted(waiting),
+                phase_id=phase.pk,
+                series_id=one.series_id,
+                since=one.since,
+                due=due,
+            )
+            one = one._replace(units=[unit for unit in one.units if unit not in waiting])
+        kept.append(one)
+    return kept
+
+
+def _close_windows(phase: Phase, defined: list[Defined], now: datetime) -> int:
+    """Touch the units whose showings have closed since the last time, and count them."""
+    if not any(definition.by_showing for _, definition in defined):
+        return 0
+    absorbed = absorbed_until(phase.pk, phase.experiment.project_id, now)
+    touched = 0
+    for series, definition in defined:
+        until = definition.closed_until(phase, absorbed)
+        if definition.by_showing and until > series.closed_until:
+            touched += touch_query(
+                "SELECT DISTINCT unit FROM showing "
+                "WHERE series_id = %(series)s AND at >= %(from)s AND at < %(until)s AND miss = 0",
+                {"phase": phase.pk, "from": series.closed_until, "until": until},
+                series_id=series.pk,
+                since=LATEST,
+                bulk=False,
+                chunk=chunk_of(definition),
+            )
+            series.closed_until = until
+            series.save(update_fields=["closed_until"])
+    return touched
+
+
+def _note_next_close(phase: Phase, series: Series, definition: Definition) -> None:
+    if not definition.by_showing:
+        return
+    opened = sql.value(
+        "SELECT at FROM showing WHERE series_id = %(series)s AND at >= %(closed)s AND miss = 0 "
+        "ORDER BY at LIMIT 1",
+        {"series": series.pk, "closed": series.closed_until},
+    )
+    closes = opened and definition.closes_at(opened)
+    if closes and phase.ended_at and closes > phase.ended_at:
+        closes = None
+    if closes != series.next_close_at:
+        Series.objects.filter(pk=series.pk).update(next_close_at=closes)

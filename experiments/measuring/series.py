@@ -1,0 +1,129 @@
+"""Keeps one series for each of a phase's metrics, and says when one must be recomputed."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+from django.db.models import QuerySet
+
+from experiments import sql
+from experiments.measuring import caps
+from experiments.measuring.definition import Definition
+from experiments.models import Crossing, Experiment, Phase, PolicyModel, Series
+from experiments.touches import CHUNK, EARLIEST, touch, touch_query
+
+# Showings pass through Python, so their units come in smaller lots.
+SHOWING_CHUNK = 2000
+
+Defined = tuple[Series, Definition]
+
+
+def definition_of(series: Series) -> Definition:
+    return msgspec.convert(series.definition, Definition)
+
+
+def chunk_of(definition: Definition) -> int:
+    return SHOWING_CHUNK if definition.by_showing else CHUNK
+
+
+def sync(phase: Phase, now: datetime) -> list[Defined]:
+    """The phase's series, as its metrics now define them. Call it under the sums' lock."""
+    existing = {series.metric: series for series in phase.series.all()}
+    current = []
+    for metric in phase.experiment.metrics.all():
+        definition = Definition.of(metric, phase.experiment)
+        series = existing.pop(metric.key, None)
+        if series is None or series.rebuild or definition_of(series) != definition:
+            series = _replace(phase, metric.key, definition, series, now)
+        elif series.built:
+            _refresh_if_due(phase, series, definition, now)
+        current.append((series, definition))
+    for series in existing.values():
+        _retire(series)
+        Crossing.objects.filter(phase=phase, metric=series.metric).delete()
+    return current
+
+
+def _replace(
+    phase: Phase, key: str, definition: Definition, old: Series | None, now: datetime
+) -> Series:
+    same = old is not None and definition_of(old) == definition
+    if old is not None:
+        _retire(old)
+    if not same:
+        Crossing.objects.filter(phase=phase, metric=key).delete()
+    series = Series.objects.create(
+        phase=phase,
+        metric=key,
+        definition=msgspec.to_builtins(definition),
+        cap=old.cap if old and same else caps.before_launch(phase, definition),
+        closed_until=definition.closed_until(phase, now),
+    )
+    series.units_to_build = _touch_all(phase, series, definition)
+    series.save(update_fields=["units_to_build"])
+    if old and definition.is_reward and not definition.sticky:
+        PolicyModel.objects.filter(bucket__experiment=phase.experiment).update(stale=True)
+    return series
+
+
+def _retire(series: Series) -> None:
+    Series.objects.filter(pk=series.pk).update(phase=None, next_close_at=None)
+    sql.execute("DELETE FROM touch WHERE series_id = %(series)s", {"series": series.pk})
+
+
+def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: datetime) -> None:
+    if series.cap is None and definition.cap_percentile:
+        series.cap = caps.from_first_values(series, definition, definition.closed_until(phase, now))
+        if series.cap is not None:
+            # Counted as a build, so that no verdict is given while only some units are capped.
+            series.units_built, series.units_to_build = 0, _touch_all(phase, series, definition)
+            series.save(update_fields=["cap", "units_built", "units_to_build"])
+    elif series.refresh:
+        busy = "SELECT true FROM touch WHERE phase_id = %(phase)s AND bulk LIMIT 1"
+        if not sql.value(busy, {"phase": phase.pk}):
+            Series.objects.filter(pk=series.pk).update(refresh=False)
+            _touch_all(phase, series, definition)
+
+
+def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
+    return touch_query(
+        "SELECT unit FROM exposure WHERE phase_id = %(phase)s",
+        {"phase": phase.pk},
+        series_id=series.pk,
+        since=EARLIEST,
+        bulk=True,
+        chunk=chunk_of(definition),
+    )
+
+
+def wake(phases: QuerySet[Phase]) -> None:
+    """Have these phases' series and results looked at again."""
+    for pk in phases.values_list("pk", flat=True):
+        touch(phase_id=pk)
+
+
+def rebuild(experiment: Experiment) -> None:
+    """Compute every sum afresh from the logs. First crossings and caps are kept."""
+    Series.objects.filter(phase__experiment=experiment).update(rebuild=True)
+    wake(experiment.phases.all())
+
+
+def refresh(series: QuerySet[Series]) -> None:
+    """Recompute every unit in the background, while the results stay up."""
+    ids = list(series.values_list("pk", flat=True))
+    Series.objects.filter(pk__in=ids).update(refresh=True)
+    wake(Phase.objects.filter(series__in=ids).distinct())
+
+
+def categories_changed(phases: QuerySet[Phase], keys: Collection[str]) -> None:
+    """Distances within lists are stored, so series that showed these items must be redone."""
+    shown = sql.rows(
+        """SELECT id FROM unnest(%(series)s::bigint[]) AS id WHERE EXISTS (
+            SELECT FROM item_tally
+            WHERE series_id = id AND hour = '-infinity' AND item = ANY(%(keys)s::text[]))""",
+        {
+            "series": list(Series.objects.filter(phase__in=phases).values_list("pk", flat=True)),
+            "keys": sql.as_array(list(keys)),
+        },
+    )
+    refresh(Series.objects.filter(pk__in=[pk for (pk,) in shown]))

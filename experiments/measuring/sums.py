@@ -1,0 +1,101 @@
+"""The tables of sums, and how a unit's new row changes them."""
+
+from dataclasses import dataclass
+
+from experiments import sql
+
+HEAVY_EVENTS = 20_000
+
+
+@dataclass(frozen=True)
+class SumTable:
+    name: str
+    keys: tuple[str, ...]
+    sums: tuple[str, ...]
+
+    def add(self, select: str) -> str:
+        """SQL that adds the rows of `select`, whose columns are the keys and then the sums."""
+        keys = ", ".join(("series_id", *self.keys))
+        updates = ", ".join(f"{column} = old.{column} + excluded.{column}" for column in self.sums)
+        return (
+            f"INSERT INTO {self.name} AS old ({keys}, {', '.join(self.sums)}) "
+            f"SELECT %(series)s, * FROM ({select}) added ON CONFLICT ({keys}) DO UPDATE SET {updates}"
+        )
+
+
+_GROUP = ("slice", "epoch_id", "bucket", "arm")
+MOMENTS = ("y", "yy", "d", "dd", "yd", "x", "xx", "xy")
+CELL = SumTable(
+    "cell", _GROUP, ("enrolled", "units", "n", "nonzero", "late", "unmatched", *MOMENTS)
+)
+CELL_BIN = SumTable("cell_bin", (*_GROUP, "bin"), ("k", "kc", "kd"))
+SLOT_TALLY = SumTable(
+    "slot_tally",
+    ("slice", "bucket", "arm", "position"),
+    ("shown", "y", "yy", "lists", "earning", "with_distance", "distance"),
+)
+ITEM_TALLY = SumTable("item_tally", ("hour", "item", "bucket", "arm"), ("shown", "y"))
+
+_VALUE = ("slice", "standing", "y", "d", "x", "late", "unmatched", "bins")
+
+
+def _columns(prefix: str = "") -> str:
+    return ", ".join(prefix + column for column in _VALUE)
+
+
+# Equal values are counted first, since most units share a few and numeric arithmetic is slow.
+_CELLS = CELL.add("""
+    SELECT slice, epoch_id, bucket, arm,
+        sum(k * (standing >= 1)::int), sum(k * (standing >= 2)::int), sum(k * (standing = 3)::int),
+        sum(k * (y <> 0)::int), sum(late), sum(unmatched),
+        sum(k * y), sum(k * y * y), sum(k * d), sum(k * d * d), sum(k * y * d),
+        sum(k * x), sum(k * x * x), sum(k * x * y)
+    FROM (SELECT slice, epoch_id, bucket, arm, standing,
+                 signed.y::numeric, signed.d::numeric, signed.x::numeric, sum(sign) AS k,
+                 sum(sign * late) AS late, sum(sign * unmatched) AS unmatched
+          FROM signed
+          GROUP BY slice, epoch_id, bucket, arm, standing, signed.y, signed.d, signed.x) alike
+    GROUP BY slice, epoch_id, bucket, arm""")
+
+_BINS = CELL_BIN.add("""
+    SELECT slice, epoch_id, bucket, arm, bin,
+           sum(sign * k), sum(sign * k * (2 * c - k)), sum(sign * k * d::bigint)
+    FROM signed CROSS JOIN LATERAL (
+        SELECT key::int AS bin, value::bigint AS k, sum(value::bigint) OVER (ORDER BY key::int) AS c
+        FROM jsonb_each_text(bins)) b
+    GROUP BY slice, epoch_id, bucket, arm, bin""")
+
+
+def store_units(fresh: str, params: sql.Params, *, with_bins: bool = False) -> list[str]:
+    """Replace units' rows, add the differences to their cells, and return the heavy units.
+
+    `fresh` is a WITH list that ends in one of that name, with a unit's group, value and `events`.
+    """
+    old = ", ".join(f"old.{column} AS old_{column}" for column in _VALUE)
+    found = sql.rows(
+        f"""
+        WITH {fresh},
+        changed AS MATERIALIZED (
+            SELECT fresh.*, old.place, {old}
+            FROM fresh LEFT JOIN LATERAL (
+                SELECT ctid AS place, * FROM unit_value
+                WHERE series_id = %(series)s AND unit = fresh.unit LIMIT 1) old ON true
+            WHERE ({_columns("fresh.")}) IS DISTINCT FROM ({_columns("old.")})
+                OR events > {HEAVY_EVENTS}),
+        updated AS (
+            UPDATE unit_value SET ({_columns()}) = ({_columns("changed.")})
+            FROM changed WHERE unit_value.ctid = changed.place),
+        inserted AS (
+            INSERT INTO unit_value (series_id, unit, {_columns()})
+            SELECT %(series)s, unit, {_columns()} FROM changed WHERE place IS NULL),
+        signed AS (
+            SELECT 1 AS sign, epoch_id, bucket, arm, {_columns()} FROM changed
+            UNION ALL
+            SELECT -1, epoch_id, bucket, arm, {_columns("old_")} FROM changed
+            WHERE place IS NOT NULL),
+        {f"binned AS ({_BINS})," if with_bins else ""}
+        summed AS ({_CELLS})
+        SELECT unit FROM changed WHERE events > {HEAVY_EVENTS}""",
+        params,
+    )
+    return [unit for (unit,) in found]
