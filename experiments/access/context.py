@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 
@@ -10,9 +11,10 @@ from experiments.access.models import Role
 def access(request: HttpRequest) -> dict[str, Any]:
     """What every template may ask about the visitor."""
     user = getattr(request, "user", None)
+    context: dict[str, Any] = {"sends_mail": settings.SMTP_CONFIGURED}
     if not isinstance(user, User):
-        return {}
-    context: dict[str, Any] = {"projects": projects_of(user)}
+        return context
+    context["projects"] = projects_of(user)
     if membership := getattr(request, "membership", None):
         context["project"] = membership.project
         context["can_edit"] = membership.allows(Role.EDITOR)

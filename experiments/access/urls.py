@@ -4,5 +4,5 @@ from experiments.access.views import sign_in
 
 urlpatterns = [
     path("sign-in/<str:token>", sign_in.follow_link, name="sign-in-link"),
-    path("accounts/", include("allauth.urls")),
+    path("accounts/", include("experiments.access.sign_in_urls")),
 ]

@@ -2,7 +2,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
@@ -25,3 +25,8 @@ def follow_link(request: HttpRequest, token: str) -> HttpResponse:
         messages.error(request, "That sign-in link has expired or has been used.")
         return redirect(settings.LOGIN_URL)
     return redirect(settings.LOGIN_REDIRECT_URL)
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    problem = "The form was out of date, or cookies are off. Go back, reload and try again."
+    return render(request, "403.html", {"exception": problem}, status=403)
