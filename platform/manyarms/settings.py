@@ -78,13 +78,13 @@ MIDDLEWARE = [
 ROOT_URLCONF = "manyarms.urls"
 APPEND_SLASH = False
 
-# A wheel carries the templates inside this package; a checkout has them at its top.
+# A wheel carries the templates and the JS SDK inside this package; a checkout has them at its top.
 _package = Path(__file__).resolve().parent
-_templates = _package.parents[1] if _package.parent.name == "platform" else _package
+_top = _package.parents[1] if _package.parent.name == "platform" else _package
 TEMPLATES: list[dict[str, Any]] = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_templates / "templates"],
+        "DIRS": [_top / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "libraries": {"ui": "experiments.dashboard.ui"},
@@ -99,6 +99,7 @@ TEMPLATES: list[dict[str, Any]] = [
 ]
 
 STATIC_URL = "/static/"
+STATICFILES_DIRS = [("manyarms-sdk", _top / "sdk/js/src")]
 WHITENOISE_USE_FINDERS = True
 
 LANGUAGE_CODE = "en-gb"
@@ -164,6 +165,9 @@ CONTENT_SECURITY_POLICY = {
         "frame-ancestors": ["'none'"],
     }
 }
+
+# Requests a minute that each web process takes from one address with one browser key.
+BROWSER_RATE_LIMIT = env.number("MANYARMS_BROWSER_RATE_LIMIT", 1200)
 
 # Database and broker
 

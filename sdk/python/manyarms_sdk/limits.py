@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-# Bodies. The larger one has room for 100,000 candidates with a few features each.
+# Bodies. The largest has room for 100,000 candidates with a few features each.
 MAX_BODY_BYTES: Final = 32 * 1024 * 1024
+MAX_ASSIGN_BODY_BYTES: Final = 1024 * 1024
 MAX_BROWSER_BODY_BYTES: Final = 256 * 1024
 MAX_BATCH_LENGTH: Final = 10_000
 
@@ -21,6 +22,8 @@ MAX_CANDIDATES: Final = 100_000
 MAX_COUNT: Final = 1000
 MAX_CATEGORIES: Final = 100
 MAX_EVENT_ITEMS: Final = 1000
+# Ids that may be one unit. More usually means a shared device, or an id such as "null".
+MAX_ALIASES: Final = 1000
 
 # Small enough that sums of squares stay far from overflow.
 MAX_VALUE: Final = 1e15

@@ -173,6 +173,12 @@ class AliasRequest(_Request):
     previous: Id
 
 
+class AliasReply(Struct, frozen=True):
+    """All the ids that are now one unit."""
+
+    ids: list[str]
+
+
 class ConfigReply(Struct, frozen=True):
     """The experiments that an SDK may answer in process. It asks the server about any other."""
 

@@ -1,0 +1,138 @@
+export type Id = string | number | bigint;
+export type Fields = Record<string, unknown>;
+export type Features = Fields | number[];
+
+export type Reason =
+  | "enrolled"
+  | "not_running"
+  | "not_enrolled"
+  | "targeting"
+  | "traffic"
+  | "layer"
+  | "holdout"
+  | "override"
+  | "withdrawn"
+  | "rollout"
+  | "unavailable";
+
+export interface Assignment<Payload = unknown> {
+  enrolled: boolean;
+  reason: Reason;
+  bucket: string | null;
+  arm: string | null;
+  payload: Payload | null;
+  probability: number | null;
+}
+
+export interface Slot<Payload = unknown> {
+  arm: string;
+  payload: Payload | null;
+  /** Conditional on the earlier slots. */
+  probability: number | null;
+}
+
+export interface Decision<Payload = unknown> {
+  enrolled: boolean;
+  reason: Reason;
+  bucket: string | null;
+  /** Null when nothing was logged. */
+  decision_id: string | null;
+  arms: Slot<Payload>[];
+}
+
+export interface Candidate {
+  key: Id;
+  categories?: string[];
+  features?: Features;
+  score?: number;
+  expires_at?: Date | string;
+}
+
+export interface EventFields {
+  value?: number;
+  experiment?: string;
+  decision_id?: string;
+  arm?: Id;
+  item?: Id;
+  items?: Id[];
+  properties?: Fields;
+  /** Made for you if left out. An event with the same unit, name and id counts once. */
+  id?: Id;
+  /** A number is seconds since 1970. The default is now. */
+  at?: Date | string | number;
+}
+
+export interface Options {
+  /** The longest wait for an answer: 1500 in a browser, 500 in Node. */
+  timeoutMs?: number;
+  /** How long an assignment is reused. The default is 5000. */
+  cacheMs?: number;
+  /** How long an event waits for others to share its request. The default is 500. */
+  flushMs?: number;
+  /** Events that may wait. The default is 10,000. */
+  queueSize?: number;
+  /** False keeps unsent events out of localStorage when a page closes. */
+  storage?: boolean;
+  /** Told of every problem. The default is console.warn, at most once a minute. */
+  onError?: (error: Error) => void;
+}
+
+export interface Stats {
+  sent: number;
+  waiting: number;
+  dropped: number;
+  rejected: number;
+  fallbacks: number;
+}
+
+/** Only the constructor throws, and no promise is rejected. */
+export class Client {
+  constructor(url: string, key: string, options?: Options);
+  readonly stats: Stats;
+
+  /** The unit's arm. With no answer to be had, `default`, with the reason "unavailable". */
+  assign<Payload = unknown>(
+    experiment: string,
+    unit: Id,
+    options?: { attributes?: Fields; default?: string; enrol?: boolean },
+  ): Promise<Assignment<Payload>>;
+
+  /** Many experiments, by default all, in one request. One with no answer is left out. */
+  assignments(
+    unit: Id,
+    options?: { attributes?: Fields; experiments?: string[]; enrol?: boolean },
+  ): Promise<Partial<Record<string, Assignment>>>;
+
+  /** Arms for this request. With no answer, the first of `default`, else of the candidates. */
+  decide<Payload = unknown>(
+    experiment: string,
+    unit: Id,
+    options?: {
+      attributes?: Fields;
+      context?: Features;
+      candidates?: (Id | Candidate)[];
+      count?: number;
+      default?: string[];
+    },
+  ): Promise<Decision<Payload>>;
+
+  /** Make two ids one unit. It needs a server key. */
+  alias(unit: Id, previous: Id): Promise<boolean>;
+
+  /** Queue an event. Without `experiment` or `decision_id`, it counts wherever the unit is. */
+  track(name: string, unit: Id, fields?: EventFields): void;
+
+  /** Queue feedback on a decision, by default a "click". One that was not logged takes none. */
+  reward(
+    decision: Decision | string | null,
+    unit: Id,
+    arm?: Slot | Id,
+    fields?: Omit<EventFields, "decision_id" | "arm" | "experiment"> & { name?: string },
+  ): void;
+
+  /** Try once to send what is queued, and say whether the server has it all. */
+  flush(): Promise<boolean>;
+
+  /** Flush, and take no more events. */
+  close(): Promise<boolean>;
+}

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class ManyarmsConfig(AppConfig):
+    name = "manyarms_sdk.django"
+    label = "manyarms_sdk"

@@ -1,0 +1,165 @@
+"""Exposures and events on their way to the server: bounded, batched and retried."""
+
+import random
+import threading
+from collections import deque
+from time import monotonic, time
+from typing import Any, Final
+
+import msgspec
+
+from manyarms_sdk.stats import Counters
+from manyarms_sdk.transport import Refused, Transport, encode, warn
+from manyarms_sdk.wire import BatchReply
+
+BATCH: Final = 2000
+_SEND_TIMEOUT: Final = 10
+_FIRST_BACKOFF: Final = 0.1
+_MAX_BACKOFF: Final = 30
+# A batch refused for its content would be refused again. Anything else may yet be mended.
+_BAD_CONTENT: Final = (400, 413, 422)
+
+
+class Queue:
+    """Any thread may `put`. Only the sender takes, and it holds a batch until it is settled."""
+
+    def __init__(self, route: str, size: int, counters: Counters, wake: threading.Event) -> None:
+        self.route = route
+        self.size = size
+        self.held: list[Any] = []
+        self._rows: deque[Any] = deque()
+        self._counters = counters
+        self._wake = wake
+        self._wake_at = min(BATCH, size // 2)
+
+    def __len__(self) -> int:
+        return len(self._rows) + len(self.held)
+
+    def put(self, row: object) -> bool:
+        waiting = len(self._rows)
+        if waiting >= self.size:
+            self._counters.add("dropped")
+            warn("is dropping data", "its queue is full, or the client is closed")
+            return False
+        self._rows.append(row)
+        if waiting == self._wake_at:
+            self._wake.set()
+        return True
+
+    def hold(self, count: int) -> None:
+        # Counted as held before they leave the queue, or a flush could find both empty.
+        self.held = [None] * count
+        take = self._rows.popleft
+        self.held = [take() for _ in range(count)]
+
+
+class Outbox:
+    def __init__(self, transport: Transport, counters: Counters, size: int, every: float) -> None:
+        self._transport = transport
+        self._counters = counters
+        self._every = every
+        self._wake = threading.Event()
+        self.exposures = Queue("exposures", size, counters, self._wake)
+        self.events = Queue("events", size, counters, self._wake)
+        # Flushes are numbered. One is done when a round that began after it has ended well.
+        self._flushes = threading.Condition()
+        self._asked = self._done = 0
+        self._stop_at: float | None = None
+        self._last_lag = 0.0
+
+    def __len__(self) -> int:
+        return len(self.exposures) + len(self.events)
+
+    def flush(self, timeout: float) -> bool:
+        if not self:
+            return True
+        with self._flushes:
+            self._asked = mine = self._asked + 1
+            self._flushes.notify_all()
+            self._wake.set()
+            self._flushes.wait_for(lambda: self._done >= mine or self._past_stop(), timeout)
+            return self._done >= mine
+
+    def stop(self, grace: float) -> None:
+        """Take no more, and keep trying with what is left for `grace` seconds."""
+        self.exposures.size = self.events.size = 0
+        self._stop_at = monotonic() + grace
+        self._wake.set()
+
+    def run(self) -> None:
+        backoff = 0.0
+        while self._stop_at is None or (self and not self._past_stop()):
+            if not backoff:
+                self._wake.wait(self._every if self._stop_at is None else 0)
+            self._wake.clear()
+            asked = self._asked
+            try:
+                self._round()
+            except Exception as error:
+                warn("cannot send events, and will retry", error)
+                backoff = min(2 * backoff or _FIRST_BACKOFF, _MAX_BACKOFF)
+                told = error.retry_after if isinstance(error, Refused) else 0
+                if self._pause(min(told, _MAX_BACKOFF) + backoff * random.uniform(0.5, 1), asked):
+                    backoff = _FIRST_BACKOFF
+            else:
+                backoff = 0
+                with self._flushes:
+                    self._done = asked
+                    self._flushes.notify_all()
+        if self:
+            self._counters.add("dropped", len(self))
+            warn("closed with data unsent", f"{len(self)} events and exposures")
+
+    def _past_stop(self) -> bool:
+        return self._stop_at is not None and monotonic() >= self._stop_at
+
+    def _pause(self, seconds: float, asked: int) -> bool:
+        """Wait, and say whether a new flush cut it short. A filling queue does not."""
+        with self._flushes:
+            return self._flushes.wait_for(lambda: self._asked > asked, seconds)
+
+    def _round(self) -> None:
+        """The server moves each time by its own clock less `sent_at`, which includes the delay.
+
+        So exposures go first, and events are dated as if as slow as the exposures just before
+        them. Otherwise a click could land before the exposure that led to it.
+        """
+        events = len(self.events)
+        lag = self._drain(self.exposures, len(self.exposures), 0)
+        self._drain(self.events, events, max(lag, self._last_lag))
+        self._last_lag = lag
+
+    def _drain(self, queue: Queue, count: int, lag: float) -> float:
+        """Send the first `count` rows, and return how long the slowest request took."""
+        slowest = 0.0
+        while count > 0:
+            if not queue.held:
+                queue.hold(min(count, BATCH))
+            began = monotonic()
+            self._send(queue.route, queue.held, lag)
+            slowest = max(slowest, monotonic() - began)
+            count -= len(queue.held)
+            queue.held = []
+        return slowest
+
+    def _send(self, route: str, rows: list[Any], lag: float) -> None:
+        body = encode({route: rows, "sent_at": time() - lag})
+        try:
+            answer = self._transport.request(route, body, _SEND_TIMEOUT).body
+        except Refused as error:
+            if error.status not in _BAD_CONTENT:
+                raise
+            if error.status == 413 and len(rows) > 1:
+                self._send(route, rows[: len(rows) // 2], lag)
+                self._send(route, rows[len(rows) // 2 :], lag)
+            else:
+                self._reject(route, len(rows), error)
+            return
+        reply = msgspec.json.decode(answer, type=BatchReply)
+        self._counters.add("sent", len(rows) - len(reply.rejected))
+        if reply.rejected:
+            self._reject(route, len(reply.rejected), reply.rejected[0].error)
+
+    def _reject(self, route: str, count: int, cause: object) -> None:
+        self._counters.add("rejected", count)
+        warn(f"rejected {route}", cause)
