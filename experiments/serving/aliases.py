@@ -1,0 +1,49 @@
+"""Makes two ids one unit."""
+
+from typing import NamedTuple
+
+from experiments import sql, touches
+from experiments.serving.database import Connection
+from experiments.serving.http import Refusal
+from manyarms_sdk import limits
+
+_MEMBERS = """
+SELECT unit, root FROM alias WHERE project_id = %(project)s AND root = ANY(ARRAY(
+    SELECT root FROM alias WHERE project_id = %(project)s AND unit IN (%(unit)s, %(previous)s)))"""
+
+_MERGE = """
+WITH merged AS (
+    INSERT INTO alias (project_id, unit, root) SELECT %(project)s, unnest(%(ids)s::text[]), %(root)s
+    ON CONFLICT (project_id, unit) DO UPDATE SET root = excluded.root
+    WHERE alias.root <> excluded.root)
+INSERT INTO touch (project_id, since, units) VALUES (%(project)s, %(since)s, %(ids)s::text[])"""
+
+
+class Alias(NamedTuple):
+    project: int
+    unit: str
+    previous: str
+
+
+async def write_aliases(connection: Connection, aliases: list[Alias]) -> list[list[str] | Refusal]:
+    """For each, all the ids that are now that unit."""
+    async with connection.transaction():
+        for project in sorted({alias.project for alias in aliases}):
+            lock = sql.Lock.ALIASES << 56 | project
+            await connection.execute("SELECT pg_advisory_xact_lock(%s)", [lock])
+        return [await _merge(connection, alias) for alias in aliases]
+
+
+async def _merge(connection: Connection, alias: Alias) -> list[str] | Refusal:
+    cursor = await connection.execute(_MEMBERS, alias._asdict())
+    roots: dict[str, str] = {unit: root for unit, root in await cursor.fetchall()}  # noqa: C416
+    ids = sorted({*roots, alias.unit, alias.previous})
+    root = roots.get(alias.unit, alias.unit)
+    if root == roots.get(alias.previous, alias.previous):
+        return ids
+    if len(ids) > limits.MAX_ALIASES:
+        message = f"would make {len(ids)} ids one unit, and the most is {limits.MAX_ALIASES}"
+        return Refusal(409, "previous", message)
+    params = {"project": alias.project, "ids": ids, "root": root, "since": touches.EARLIEST}
+    await connection.execute(_MERGE, params)
+    return ids

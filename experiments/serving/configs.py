@@ -1,0 +1,94 @@
+"""An experiment's rows as the configuration that enrolment draws from."""
+
+from msgspec import Struct, structs
+
+from experiments.models import Experiment
+from manyarms_sdk.config import (
+    ArmConfig,
+    BucketConfig,
+    ExperimentConfig,
+    HoldoutConfig,
+    LayerConfig,
+    RolloutConfig,
+)
+
+HELD_OUT, EXPOSED = "held_out", "exposed"
+
+
+class Holdout(Struct, frozen=True):
+    """A project's running holdout, and where its units are recorded."""
+
+    experiment_id: int
+    phase_id: int
+    epoch_id: int
+    bucket: str
+    config: HoldoutConfig
+
+
+def config_of(experiment: Experiment) -> ExperimentConfig:
+    running = Experiment.objects.select_related("phase__epoch").filter(
+        project_id=experiment.project_id,
+        kind=Experiment.Kind.HOLDOUT,
+        state=Experiment.State.RUNNING,
+    )
+    other = running.exclude(pk=experiment.pk).first()
+    return with_holdout(own_config(experiment), holdout_of(other) if other else None)
+
+
+def with_holdout(config: ExperimentConfig, holdout: Holdout | None) -> ExperimentConfig:
+    return structs.replace(config, holdout=holdout.config) if holdout else config
+
+
+def holdout_of(experiment: Experiment) -> Holdout | None:
+    phase = experiment.phase
+    if experiment.state != Experiment.State.RUNNING or phase is None or phase.epoch is None:
+        return None
+    bucket = phase.epoch.buckets[0]
+    config = HoldoutConfig(experiment.salt, bucket["weights"].get(HELD_OUT, 0.0))
+    return Holdout(experiment.pk, phase.pk, phase.epoch.pk, bucket["key"], config)
+
+
+def own_config(experiment: Experiment) -> ExperimentConfig:
+    """Without the project's holdout, which changes apart from the experiment."""
+    phase = experiment.phase
+    epoch = phase.epoch if phase else None
+    if epoch is None:
+        buckets = [BucketConfig(bucket.key, bucket.share) for bucket in experiment.buckets.all()]
+    else:
+        buckets = [BucketConfig(b["key"], b["share"], b["weights"] or {}) for b in epoch.buckets]
+    rollout = None
+    if phase and (chosen := phase.rollout):
+        rollout = RolloutConfig(chosen.salt, phase.share, chosen.bucket or None, chosen.arm or None)
+    return ExperimentConfig(
+        key=experiment.key,
+        salt=experiment.salt,
+        state=experiment.state,  # type: ignore[arg-type]
+        epoch=epoch.pk if epoch else 0,
+        arms=_arms(experiment, rollout),
+        buckets=buckets,
+        traffic=epoch.traffic if epoch else experiment.traffic,
+        targeting=experiment.targeting or None,
+        layer=_layer(experiment),
+        overrides=experiment.overrides,
+        rollout=rollout,
+    )
+
+
+def _arms(experiment: Experiment, rollout: RolloutConfig | None) -> list[ArmConfig]:
+    arms = experiment.arms.all()
+    if not experiment.sticky:
+        # Of its very many arms, enrolment can only answer with the control or one that is named.
+        control = arms.filter(withdrawn_at=None).values_list("key", flat=True).first()
+        named = [control, rollout and rollout.arm, *experiment.overrides.values()]
+        arms = arms.filter(key__in=[key for key in named if key])
+    rows = arms.values_list("key", "payload", "withdrawn_at")
+    return [ArmConfig(key, payload, withdrawn is not None) for key, payload, withdrawn in rows]
+
+
+def _layer(experiment: Experiment) -> LayerConfig | None:
+    if not experiment.layer:
+        return None
+    # Rounded, so that slices such as 0.1 + 0.2 and 0.3 meet exactly.
+    start = round(experiment.layer_start, 12)
+    end = min(round(experiment.layer_start + experiment.layer_share, 12), 1.0)
+    return LayerConfig(f"{experiment.project.salt}:{experiment.layer}", start, end)

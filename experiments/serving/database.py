@@ -1,0 +1,79 @@
+"""The fast path's own connections. Django's are synchronous, and pages can use them all up."""
+
+import asyncio
+import select
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import psycopg
+from django.db import connection as django_connection
+
+Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+
+# Every statement here probes an index, however small the planner believes a table to be.
+_SETTINGS = """
+    SET statement_timeout = '20s'; SET lock_timeout = '5s'; SET timezone = 'UTC'; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan
+"""
+_REPLAN_SECONDS = 1
+
+
+async def connect() -> Connection:
+    params = django_connection.get_connection_params()
+    for name in ("context", "cursor_factory", "prepare_threshold"):
+        params.pop(name, None)
+    params.setdefault("application_name", "manyarms serving")
+    connection = await psycopg.AsyncConnection.connect(
+        **params, autocommit=True, prepare_threshold=1
+    )
+    await connection.execute(_SETTINGS)
+    # Several times quicker than the default on long candidate lists, where the server has it.
+    with suppress(psycopg.errors.InvalidParameterValue):
+        await connection.execute("SET default_toast_compression = lz4")
+    return connection
+
+
+async def until_readable(connection: Connection, wake: asyncio.Event, seconds: float) -> None:
+    """Wait until the server says something, `wake` is set, or the time is up."""
+    loop, socket = asyncio.get_running_loop(), connection.fileno()
+    loop.add_reader(socket, wake.set)
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await wake.wait()
+    finally:
+        loop.remove_reader(socket)
+        wake.clear()
+
+
+class Link:
+    """One connection, opened on first use and again after it is lost."""
+
+    def __init__(self) -> None:
+        self._connection: Connection | None = None
+        self._planned_at = 0.0
+
+    async def get(self) -> Connection:
+        if self._connection is None or _is_lost(self._connection):
+            await self.close()
+            self._connection = await connect()
+        elif monotonic() - self._planned_at > _REPLAN_SECONDS:
+            # A plan made for an empty table may pick the wrong index for a full one.
+            await self._connection.execute("DISCARD PLANS", prepare=False)
+            self._planned_at = monotonic()
+        return self._connection
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            await connection.close()
+
+
+def _is_lost(connection: Connection) -> bool:
+    """An idle connection has something to read only when the server has hung up."""
+    if connection.closed:
+        return True
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))

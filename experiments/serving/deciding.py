@@ -1,0 +1,149 @@
+"""One per-request decision: the unit's bucket picks a slate, which is logged before it is sent."""
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+from msgspec import Raw
+
+from allocation import Arm, Choice, PolicyError
+from experiments import decision_ids
+from experiments.serving.adopting import adopt
+from experiments.serving.decision_log import Decision, Reader, read_histories, write_decisions
+from experiments.serving.enrolling import Answer
+from experiments.serving.http import Refusal, encode
+from experiments.serving.lanes import Lane
+from experiments.serving.snapshot import Arms, Served
+from manyarms_sdk import wire
+
+Candidates = list[str | wire.Candidate]
+
+_ROW_BYTES = 200
+
+
+class Decisions:
+    def __init__(self) -> None:
+        self.log = Lane(write_decisions)
+        self.histories = Lane(read_histories)
+        self.adoptions = Lane(adopt)
+        self.lanes = (self.log, self.histories, self.adoptions)
+
+    async def decide(
+        self, served: Served, request: wire.DecideRequest, answer: Answer, *, trusted: bool
+    ) -> wire.Decision:
+        """Only a `trusted` caller may offer a candidate that is not yet an arm."""
+        assignment, logged_bucket = answer
+        arms = served.arms
+        candidates, unknown = _screened(request.candidates, arms, trusted)
+        # An override or a rollout can name one arm, which then leads the slate.
+        leader = assignment.arm if assignment.reason in ("override", "rollout") else None
+        if logged_bucket is None or assignment.bucket is None:
+            keys = _in_order(leader, candidates, arms, request.count)
+            slots = [wire.Slot(key, arms.live.get(key)) for key in keys]
+            return wire.Decision(False, assignment.reason, assignment.bucket, None, slots)
+        if unknown:
+            await self.adoptions.submit((served.id, unknown), _ROW_BYTES * len(unknown))
+
+        context: Any = request.context
+        model = None if leader else served.models.get(assignment.bucket)
+        if model is None:
+            keys = _in_order(leader, candidates, arms, request.count)
+            choices, now = [Choice(key, 1.0) for key in keys], time.time()
+        else:
+            seen = None
+            if model.policy.needs_history:
+                where = (served.project_id, served.id, served.phase_ids, served.click_events)
+                seen = await self.histories.submit(Reader(request.unit, *where))
+            now = time.time()
+            try:
+                slate = model.policy.slate(request.count, _as_arms(candidates), context, seen, now)
+            except PolicyError as error:
+                raise Refusal(400, error.field, error.message) from None
+            choices = slate.choices
+            context = context if slate.context is None else slate.context
+
+        decision_id = None
+        if choices:
+            decision_id = decision_ids.new(now, served.id)
+            row = Decision(
+                decision_id,
+                served.phase_id,
+                now,
+                model.version if model else None,
+                request.unit,
+                logged_bucket,
+                [choice.arm for choice in choices],
+                [choice.probability for choice in choices],
+                None if candidates is None else Raw(encode(candidates)),
+                None if context is None else Raw(encode(context)),
+            )
+            size = _ROW_BYTES * len(choices) + len(row.candidates or b"") + len(row.context or b"")
+            await self.log.submit(row, size)
+        slots = [wire.Slot(key, arms.live.get(key), probability) for key, probability in choices]
+        return wire.Decision(
+            assignment.enrolled, assignment.reason, assignment.bucket, decision_id, slots
+        )
+
+
+def _screened(
+    candidates: Candidates | None, arms: Arms, trusted: bool
+) -> tuple[Candidates | None, list[wire.Candidate]]:
+    """The candidates that may be served, and those of them that are not yet arms."""
+    if candidates is None or all(map(arms.live.__contains__, _keys(candidates))):
+        return candidates, []
+    kept: Candidates = []
+    unknown = []
+    for key, candidate in zip(_keys(candidates), candidates, strict=True):
+        if key in arms.live:
+            kept.append(candidate)
+        elif trusted and key not in arms.withdrawn:
+            kept.append(candidate)
+            unknown.append(wire.Candidate(key) if isinstance(candidate, str) else candidate)
+    return kept, unknown
+
+
+def _all_keys(candidates: Candidates) -> bool:
+    return wire.Candidate not in set(map(type, candidates))
+
+
+def _keys(candidates: Candidates) -> list[str]:
+    if _all_keys(candidates):
+        return candidates  # type: ignore[return-value]
+    return [c if isinstance(c, str) else c.key for c in candidates]
+
+
+def _as_arms(candidates: Candidates | None) -> Sequence[str | Arm] | None:
+    if candidates is None or _all_keys(candidates):
+        return candidates  # type: ignore[return-value]
+    return [
+        c
+        if isinstance(c, str)
+        else Arm(c.key, c.categories or (), c.features, c.score, False, _expiry(c))
+        for c in candidates
+    ]
+
+
+def _expiry(candidate: str | wire.Candidate) -> float | None:
+    if isinstance(candidate, str) or candidate.expires_at is None:
+        return None
+    return candidate.expires_at.timestamp()
+
+
+def _in_order(
+    leader: str | None, candidates: Candidates | None, arms: Arms, count: int
+) -> list[str]:
+    """The first `count` that have not expired: what a unit gets when no policy chooses."""
+    offered: Iterable[str | wire.Candidate] = arms.live if candidates is None else candidates
+    if leader is not None and (candidates is None or leader in _keys(candidates)):
+        offered = chain([leader], offered)
+    now = time.time()
+    keys: dict[str, None] = {}
+    for candidate in offered:
+        key = candidate if isinstance(candidate, str) else candidate.key
+        expires_at = _expiry(candidate) or arms.expiry.get(key)
+        if expires_at is None or expires_at > now:
+            keys[key] = None
+            if len(keys) == count:
+                break
+    return list(keys)

@@ -1,0 +1,124 @@
+"""Who gets what on the server: the plan's draw, unless a stored exposure says otherwise."""
+
+from typing import Any
+
+from msgspec import Raw, structs
+
+from experiments.models import Phase
+from experiments.serving.configs import EXPOSED, HELD_OUT, Holdout
+from experiments.serving.exposure_log import Exposure, settle_exposures
+from experiments.serving.http import Refusal, encode
+from experiments.serving.lanes import Lane
+from experiments.serving.snapshot import Served
+from manyarms_sdk import limits
+from manyarms_sdk.enrolment import Outcome
+from manyarms_sdk.hashing import draw
+from manyarms_sdk.wire import Assignment
+
+_ROW_BYTES = 200
+
+# The answer, and the bucket that the logs know the unit by, if they know it.
+Answer = tuple[Assignment, str | None]
+
+
+class Enrolments:
+    def __init__(self) -> None:
+        self.lane = Lane(settle_exposures)
+
+    async def answer(
+        self,
+        experiments: list[Served],
+        holdout: Holdout | None,
+        unit: str,
+        attributes: dict[str, Any] | None,
+        enrol: bool,
+    ) -> list[Answer]:
+        stored_attributes = Raw(encode(attributes)) if attributes else None
+        size = _ROW_BYTES + len(stored_attributes or b"")
+        if size * len(experiments) > limits.MAX_BODY_BYTES:
+            raise Refusal(413, "attributes", "are too large to store for so many experiments")
+        outcomes, asked = [], []
+        for index, served in enumerate(experiments):
+            forced = served.plan.forced(unit)
+            outcomes.append(forced or served.plan.draw(unit, attributes))
+            if forced is None or forced.report:
+                asked.append(index)
+        if holdout and any(outcome.report for outcome in outcomes):
+            row = holdout_row(holdout, experiments[0].project_id, unit, stored_attributes)
+            await self._hold_out(experiments, outcomes, row, enrol, size)
+        answers: list[Answer] = [(outcome.assignment, None) for outcome in outcomes]
+        if asked:
+            rows = [
+                _row(experiments[i], outcomes[i], unit, stored_attributes, enrol) for i in asked
+            ]
+            found = await self.lane.submit(rows, size * len(rows))
+            for index, row, stored in zip(asked, rows, found, strict=True):
+                if stored is row:
+                    answers[index] = outcomes[index].assignment, row.bucket
+                else:
+                    answers[index] = _answer(experiments[index], outcomes[index], stored)
+        return answers
+
+    async def _hold_out(
+        self,
+        experiments: list[Served],
+        outcomes: list[Outcome],
+        row: Exposure,
+        enrol: bool,
+        size: int,
+    ) -> None:
+        """The holdout is settled first, so that a held-out visitor stays so after signing in."""
+        asked = row if enrol else structs.replace(row, epoch=None)
+        (stored,) = await self.lane.submit([asked], size)
+        for index, served in enumerate(experiments):
+            # A local experiment must agree with the SDKs, which have only the hash.
+            standing = row if served.local or stored is None else stored
+            if outcomes[index].report and standing.arm == HELD_OUT:
+                outcomes[index] = Outcome(served.plan.refusal("holdout"))
+
+
+def holdout_row(
+    holdout: Holdout, project_id: int, unit: str, attributes: Raw | None = None
+) -> Exposure:
+    share = holdout.config.share
+    held = draw("holdout", holdout.config.salt, unit) < share
+    arm, probability = (HELD_OUT, share) if held else (EXPOSED, 1 - share)
+    where = (holdout.phase_id, project_id, holdout.epoch_id, holdout.bucket)
+    return Exposure(unit, *where, arm, probability, attributes)
+
+
+def rollout_bucket(moved: bool) -> str:
+    return Phase.MOVED if moved else Phase.UNMOVED
+
+
+def _row(
+    served: Served, outcome: Outcome, unit: str, attributes: Raw | None, enrol: bool
+) -> Exposure:
+    drawn, project = outcome.assignment, None if served.local else served.project_id
+    arm = drawn.arm if served.sticky else ""
+    if not (enrol and outcome.report) or arm is None or drawn.bucket is None:
+        return Exposure(unit, served.phase_id, project)
+    bucket = drawn.bucket if drawn.enrolled else rollout_bucket(outcome.moved)
+    epoch = served.plan.config.epoch
+    return Exposure(
+        unit, served.phase_id, project, epoch, bucket, arm, drawn.probability, attributes
+    )
+
+
+def _answer(served: Served, outcome: Outcome, stored: Exposure | None) -> Answer:
+    plan = served.plan
+    rollout = plan.config.rollout if plan.config.state == "rolled_out" else None
+    if stored is None:
+        if outcome.report and served.sticky and outcome.assignment.arm is None:
+            return plan.refusal("withdrawn"), None
+        left_out = outcome.assignment.enrolled
+        return plan.refusal("not_enrolled") if left_out else outcome.assignment, None
+    if rollout is None:
+        return plan.stored(stored.bucket, stored.arm or None, stored.probability), stored.bucket
+    moved = stored.bucket == Phase.MOVED
+    bucket = (rollout.bucket if moved else None) or plan.config.buckets[0].key
+    arm = stored.arm or (rollout.arm and (rollout.arm if moved else plan.control))
+    answer = plan.stored(bucket, arm, stored.probability)
+    if not answer.enrolled:
+        return answer, None
+    return structs.replace(answer, enrolled=False, reason="rollout"), stored.bucket

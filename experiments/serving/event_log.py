@@ -1,0 +1,88 @@
+"""Writes events, leaving out those whose key has been seen."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from itertools import chain, compress
+from typing import Any
+
+import psycopg
+
+from experiments import sql
+from experiments.serving.database import Connection
+from experiments.serving.intake import COLUMNS, Intake
+
+# From this many keys, it pays to assume that none has been seen, and to start again if one has.
+_OPTIMISTIC_KEYS = 200
+
+
+async def write_events(connection: Connection, intakes: list[Intake]) -> list[int]:
+    """How many of each request's events were new."""
+    offered = [key for intake in intakes for key in intake.keys if key]
+    # In order, so that two writers of the same keys cannot deadlock.
+    keys = sorted(set(offered))
+    if len(offered) == len(keys) >= _OPTIMISTIC_KEYS:
+        with suppress(psycopg.errors.UniqueViolation):
+            async with connection.transaction():
+                await _copy(connection, "event_key (key)", keys)
+                return await _write(connection, intakes)
+    async with connection.transaction():
+        fresh = await _claim(connection, keys) if keys else set()
+        return await _write(connection, [_only_fresh(intake, fresh) for intake in intakes])
+
+
+async def _claim(connection: Connection, keys: list[str]) -> set[str]:
+    cursor = await connection.execute(
+        """INSERT INTO event_key (key) SELECT unnest(%s::uuid[])
+           ON CONFLICT DO NOTHING RETURNING replace(key::text, '-', '')""",
+        ["{" + ",".join(keys) + "}"],
+    )
+    return {key for (key,) in await cursor.fetchall()}
+
+
+def _only_fresh(intake: Intake, fresh: set[str]) -> Intake:
+    """Each key is taken out of `fresh` by its first event."""
+    keep = []
+    for key in intake.keys:
+        keep.append(key is None or key in fresh)
+        fresh.discard(key or "")
+    columns: list[Iterable[Any]] = [
+        intake.lines,
+        intake.keys,
+        intake.units,
+        intake.times,
+        intake.experiment_ids,
+    ]
+    return Intake(intake.project_id, *(list(compress(column, keep)) for column in columns))
+
+
+async def _write(connection: Connection, intakes: list[Intake]) -> list[int]:
+    if lines := list(chain.from_iterable(intake.lines for intake in intakes)):
+        await _copy(connection, f"event ({COLUMNS})", lines)
+        await connection.cursor().executemany(
+            "INSERT INTO touch (project_id, experiment_id, since, units) "
+            "VALUES (%s, %s, %s, %s::text[])",
+            _touches(intakes),
+        )
+    return [len(intake.lines) for intake in intakes]
+
+
+async def _copy(connection: Connection, table: str, lines: list[str]) -> None:
+    async with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+        await copy.write("\n".join(lines) + "\n")
+
+
+def _touches(intakes: list[Intake]) -> list[tuple[int, int | None, datetime, str]]:
+    units: dict[tuple[int, int | None], set[str]] = defaultdict(set)
+    since: dict[tuple[int, int | None], datetime] = {}
+    for intake in intakes:
+        places: dict[int | None, list[int]] = defaultdict(list)
+        for place, experiment_id in enumerate(intake.experiment_ids):
+            places[experiment_id].append(place)
+        for experiment_id, mine in places.items():
+            group = intake.project_id, experiment_id
+            units[group].update(map(intake.units.__getitem__, mine))
+            earliest = min(map(intake.times.__getitem__, mine))
+            since[group] = min(earliest, since.get(group, earliest))
+    return [(*group, since[group], sql.as_array(list(units[group]))) for group in units]

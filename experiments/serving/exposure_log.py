@@ -1,0 +1,81 @@
+"""Finds each unit's stored exposure, or stores the one that was drawn for it."""
+
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+
+from experiments.serving.database import Connection
+from experiments.serving.http import encode
+
+
+class Exposure(Struct, gc=False, omit_defaults=True):
+    """One that has no `epoch` is only looked up. Aliases apply if it has a `project`."""
+
+    unit: str
+    phase: int
+    project: int | None = None
+    epoch: int | None = None
+    bucket: str = ""
+    arm: str = ""
+    probability: float | None = None
+    attributes: Raw | None = None
+    at: datetime | None = None  # Only where an SDK reports it.
+
+
+def ids_of(row: str) -> str:
+    """SQL for the ids that are one unit with `row`, which has a `project` and a `unit`."""
+    return f"""unnest(coalesce(
+        (SELECT ARRAY(SELECT unit FROM alias WHERE project_id = a.project_id AND root = a.root)
+         FROM alias a WHERE a.project_id = {row}.project AND a.unit = {row}.unit),
+        ARRAY[{row}.unit]))"""
+
+
+# Rows are inserted in the key's order, so that two processes cannot deadlock. The result has a
+# row for each one that was found, and one without a bucket for each that lost a race.
+_SETTLE = f"""
+WITH asked AS MATERIALIZED (
+    SELECT w.*, s.*
+    FROM json_to_recordset(%(rows)s::json) AS w(
+        unit text COLLATE "C", phase bigint, project bigint, epoch bigint,
+        bucket text, arm text, probability float8, attributes jsonb)
+    LEFT JOIN LATERAL (
+        SELECT e.bucket AS stored_bucket, e.arm AS stored_arm, e.probability AS stored_probability
+        FROM {ids_of("w")} AS ids(unit)
+        CROSS JOIN LATERAL (
+            SELECT * FROM exposure WHERE unit = ids.unit AND phase_id = w.phase LIMIT 1) e
+        ORDER BY e.at, e.unit LIMIT 1) s ON true),
+added AS (
+    INSERT INTO exposure (phase_id, epoch_id, at, probability, unit, bucket, arm, attributes)
+    SELECT phase, epoch, %(at)s, probability, unit, bucket, coalesce(arm, ''), attributes
+    FROM asked WHERE epoch IS NOT NULL AND stored_bucket IS NULL ORDER BY unit, phase
+    ON CONFLICT DO NOTHING RETURNING unit, phase_id),
+touched AS (
+    INSERT INTO touch (phase_id, since, units)
+    SELECT phase_id, %(at)s, array_agg(unit) FROM added GROUP BY 1)
+SELECT unit, phase, stored_bucket, stored_arm, stored_probability FROM asked
+WHERE stored_bucket IS NOT NULL
+    OR epoch IS NOT NULL AND (unit, phase) NOT IN (SELECT unit, phase_id FROM added)"""
+
+
+async def settle_exposures(
+    connection: Connection, jobs: list[list[Exposure]]
+) -> list[list[Exposure | None]]:
+    """For each row, the exposure that stands: itself if it is new, and None if there is none."""
+    asked: dict[tuple[str, int], Exposure] = {}
+    for job in jobs:
+        for row in job:
+            if asked.setdefault((row.unit, row.phase), row).epoch is None:
+                asked[row.unit, row.phase] = row
+    standing = {key: row for key, row in asked.items() if row.epoch is not None}
+    rows = list(asked.values())
+    while rows:
+        params = {"rows": encode(rows).decode(), "at": datetime.now(UTC)}
+        found = await (await connection.execute(_SETTLE, params)).fetchall()
+        rows = []
+        for unit, phase, bucket, arm, probability in found:
+            if bucket is None:
+                # Another process stored it meanwhile, where this statement could not see it.
+                rows.append(asked[unit, phase])
+            else:
+                standing[unit, phase] = Exposure(unit, phase, None, None, bucket, arm, probability)
+    return [[standing.get((row.unit, row.phase)) for row in job] for job in jobs]

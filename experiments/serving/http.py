@@ -1,0 +1,61 @@
+"""Replies and refusals, as the fast path sends them."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from manyarms_sdk import wire
+
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+Application = Callable[[Any, Receive, Send], Awaitable[None]]
+Headers = Sequence[tuple[bytes, bytes]]
+
+JSON: Headers = ((b"content-type", b"application/json"),)
+PROBLEM: Headers = ((b"content-type", b"application/problem+json"),)
+
+encode = msgspec.json.Encoder().encode
+
+
+class Reply(Struct, gc=False):
+    body: bytes
+    status: int = 200
+    headers: Headers = JSON
+
+
+class Refusal(Exception):
+    """`field` is the part of the request that is at fault, if any is."""
+
+    def __init__(self, status: int, field: str, message: str, headers: Headers = ()) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.status = status
+        self.field = field
+        self.message = message
+        self.headers = headers
+
+    def as_problem(self) -> Reply:
+        problem = wire.Problem(
+            title=HTTPStatus(self.status).phrase,
+            status=self.status,
+            detail=str(self),
+            errors=[wire.FieldError(self.field, self.message)] if self.field else [],
+        )
+        return Reply(encode(problem), self.status, (*PROBLEM, *self.headers))
+
+
+class Unavailable(Refusal):
+    def __init__(self, cause: str) -> None:
+        super().__init__(503, "", f"{cause} Try again shortly.", [(b"retry-after", b"1")])
+
+
+def with_etag(body: bytes, if_none_match: bytes | None) -> Reply:
+    etag = f'"{xxh3_128_hexdigest(body)}"'.encode()
+    headers = ((b"etag", etag), (b"cache-control", b"private, no-cache"))
+    # A search, since the header may be a list, and a compressing proxy marks tags as weak.
+    if if_none_match and etag in if_none_match:
+        return Reply(b"", 304, headers)
+    return Reply(body, 200, (*JSON, *headers))

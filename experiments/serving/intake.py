@@ -1,0 +1,98 @@
+"""Turns a request's events into lines for COPY, each with the key that tells a duplicate."""
+
+from datetime import datetime, timedelta
+from typing import Final
+
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from experiments import decision_ids, sql
+from experiments.serving.http import encode
+from experiments.serving.snapshot import Project
+from manyarms_sdk import limits, wire
+from manyarms_sdk.decoding import Batch, Invalid
+
+COLUMNS: Final = (
+    "project_id, at, experiment_id, unit, name, id, value, "
+    "decision_id, arm, item, items, properties"
+)
+_NULL: Final = "\\N"
+# Events without a time keep their order in the batch.
+_STEPS: Final = [timedelta(microseconds=index) for index in range(limits.MAX_BATCH_LENGTH)]
+_ESCAPES: Final = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class Intake(Struct):
+    """The lists run in step, with one entry for each event."""
+
+    project_id: int
+    lines: list[str]
+    keys: list[str | None]
+    units: list[str]
+    times: list[datetime]
+    experiment_ids: list[int | None]
+
+
+def intake_of(batch: Batch[wire.Event], project_id: int, project: Project, body: bytes) -> Intake:
+    """Events that name something unknown are added to `batch.rejected`."""
+    events, times, experiment_ids = [], [], []
+    for event, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
+        try:
+            named = event.experiment or event.decision_id
+            experiment_ids.append(_experiment_id(event, project) if named else None)
+        except Invalid as error:
+            batch.rejected.append(wire.Rejection(index, str(error)))
+        else:
+            events.append(event)
+            times.append(at + _STEPS[index] if event.at is None else at)
+    keys = [
+        e.id and xxh3_128_hexdigest(f"{project_id}\0{e.unit}\0{e.name}\0{e.id}".encode())
+        for e in events
+    ]
+    # JSON can only spell the characters that COPY escapes with a backslash.
+    lines = _lines(project_id, events, times, experiment_ids, plain=b"\\" not in body)
+    return Intake(project_id, lines, keys, [e.unit for e in events], times, experiment_ids)
+
+
+def _experiment_id(event: wire.Event, project: Project) -> int:
+    served = None
+    if event.experiment is not None:
+        served = project.experiments.get(event.experiment)
+        if served is None:
+            raise Invalid("experiment", f"there is no live experiment {event.experiment!r}")
+        if event.decision_id is None:
+            return served.id
+    decided = project.by_id.get(decision_ids.experiment_of(event.decision_id or "") or 0)
+    if decided is None or decided.sticky:
+        raise Invalid("decision_id", "is not the id of one of this project's decisions")
+    if served is not None and served.id != decided.id:
+        raise Invalid("decision_id", f"belongs to the experiment {decided.key!r}")
+    return decided.id
+
+
+def _lines(
+    project_id: int,
+    events: list[wire.Event],
+    times: list[datetime],
+    experiment_ids: list[int | None],
+    *,
+    plain: bool,
+) -> list[str]:
+    # msgspec writes times several times faster than `isoformat`.
+    stamps = encode(times).decode()[2:-2].split('","') if times else []
+    tab, null = ("\t", _NULL) if plain else ("\0", "")
+    project = str(project_id)
+    lines = [
+        f"{project}{tab}{at}{tab}{pk or null}{tab}{e.unit}{tab}{e.name}{tab}{e.id or null}{tab}"
+        f"{null if e.value is None else e.value}{tab}{e.decision_id or null}{tab}"
+        f"{e.arm or null}{tab}{e.item or null}{tab}"
+        f"{null if e.items is None else sql.as_array(e.items)}{tab}"
+        f"{encode(e.properties).decode() if e.properties else null}"
+        for e, at, pk in zip(events, stamps, experiment_ids, strict=True)
+    ]
+    return lines if plain else list(map(_escaped, lines))
+
+
+def _escaped(line: str) -> str:
+    """From fields between NULs. No field can hold one, and only a null is empty."""
+    return "\t".join([field or _NULL for field in line.translate(_ESCAPES).split("\0")])

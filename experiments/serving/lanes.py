@@ -1,0 +1,132 @@
+"""Shared commits: requests that arrive together are written together, and then answered."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
+from typing import Generic, TypeVar
+
+import psycopg
+
+from experiments.serving.database import Connection, Link
+from experiments.serving.http import Refusal, Unavailable
+
+logger = logging.getLogger(__name__)
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+BATCH_BYTES = 1024 * 1024
+QUEUE_BYTES = 64 * 1024 * 1024
+QUEUE_JOBS = 10_000
+# By then the caller has given up, and its job would only delay those that still can be answered.
+QUEUE_SECONDS = 5
+
+
+class Lane(Generic[Job, Result]):
+    """`write` does a batch in one transaction, and gives each job its result or its `Refusal`."""
+
+    def __init__(
+        self,
+        write: Callable[[Connection, list[Job]], Awaitable[Sequence[Result | Refusal]]],
+        connections: int = 1,
+    ) -> None:
+        self._write = write
+        self._queue: deque[tuple[Job, asyncio.Future[Result], int, float]] = deque()
+        self._bytes = 0
+        self._idle = [Link() for _ in range(connections)]
+        self._writers: set[asyncio.Task[None]] = set()
+        self._failing = False
+
+    def submit(self, job: Job, size: int = 0) -> asyncio.Future[Result]:
+        """The future is done only after the commit. `size` is about the job's bytes."""
+        now, queue = monotonic(), self._queue
+        if queue and (
+            len(queue) >= QUEUE_JOBS
+            or self._bytes + size > QUEUE_BYTES
+            or now - queue[0][3] > QUEUE_SECONDS
+        ):
+            raise Unavailable("The database is not keeping up.")
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        queue.append((job, future, size, now))
+        self._bytes += size
+        if self._idle:
+            writer = asyncio.create_task(self._drain(self._idle.pop()))
+            self._writers.add(writer)
+            writer.add_done_callback(self._writers.discard)
+        return future
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._writers)
+        for link in self._idle:
+            await link.close()
+
+    async def _drain(self, link: Link) -> None:
+        try:
+            while self._queue:
+                jobs, futures = self._take()
+                results = await self._commit(link, jobs) if jobs else ()
+                for future, result in zip(futures, results, strict=True):
+                    _settle(future, result)
+        finally:
+            self._idle.append(link)
+
+    def _take(self) -> tuple[list[Job], list[asyncio.Future[Result]]]:
+        jobs, futures, taken = [], [], 0
+        too_old = monotonic() - QUEUE_SECONDS
+        while self._queue and taken < BATCH_BYTES:
+            job, future, size, queued_at = self._queue.popleft()
+            taken += size
+            if queued_at < too_old:
+                _settle(future, Unavailable("The database is not keeping up."))
+            else:
+                jobs.append(job)
+                futures.append(future)
+        self._bytes -= taken
+        return jobs, futures
+
+    async def _commit(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
+        try:
+            results = await self._write(await link.get(), jobs)
+        except Exception as error:
+            if _is_outage(error):
+                if not self._failing:
+                    logger.warning("Serving answers 503 until the database responds: %s", error)
+                self._failing = True
+                await link.close()
+                return [Unavailable("The database did not respond.") for _ in jobs]
+            if len(jobs) == 1:
+                return [_refusal_for(error)]
+            # Halve the batch until the job at fault is alone.
+            half = len(jobs) // 2
+            return [*await self._commit(link, jobs[:half]), *await self._commit(link, jobs[half:])]
+        self._failing = False
+        return results
+
+
+def _settle(future: asyncio.Future[Result], result: Result | Refusal) -> None:
+    if future.done():
+        return
+    if isinstance(result, Refusal):
+        future.set_exception(result)
+    else:
+        future.set_result(result)
+
+
+def _is_about_data(error: Exception) -> bool:
+    """SQLSTATE classes 22 and 54: a bad value, or one past a limit of PostgreSQL's."""
+    return isinstance(error, psycopg.Error) and (error.sqlstate or "")[:2] in ("22", "54")
+
+
+def _is_outage(error: Exception) -> bool:
+    # A standby that has not yet been promoted is read-only.
+    kinds = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
+    return isinstance(error, kinds) and not _is_about_data(error)
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    if _is_about_data(error):
+        return Refusal(400, "body", f"cannot be stored ({str(error).splitlines()[0][:200]})")
+    logger.error("A request could not be written", exc_info=error)
+    return Refusal(500, "", "The request could not be stored. The server's log has the cause.")

@@ -1,0 +1,137 @@
+"""Reads the snapshot's parts through the ORM. It runs in a thread, and changes nothing shared."""
+
+import logging
+from collections.abc import Collection, Mapping
+
+from django.db import InterfaceError, OperationalError, connection
+from msgspec import Raw
+
+from experiments import sql
+from experiments.learning.current import policy_of
+from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
+from experiments.serving.configs import holdout_of, own_config
+from experiments.serving.snapshot import Arms, Key, Loaded, Model, PastEpoch, Served
+from manyarms_sdk.enrolment import Plan
+
+logger = logging.getLogger(__name__)
+
+
+def load(
+    ids: Collection[int] | None, with_keys: bool, known: Mapping[int, Loaded]
+) -> tuple[dict[str, Key] | None, dict[int, Loaded]]:
+    """The keys if asked for, and these experiments, or all of them for None."""
+    try:
+        return _keys() if with_keys else None, _experiments(ids, known)
+    except (OperationalError, InterfaceError):
+        connection.close()
+        raise
+
+
+def _keys() -> dict[str, Key]:
+    return {
+        key.digest: Key(
+            key.pk,
+            key.project_id,
+            key.kind == ApiKey.Kind.BROWSER,
+            frozenset(origin.encode() for origin in key.origins),
+        )
+        for key in ApiKey.objects.filter(revoked_at=None)
+    }
+
+
+def _experiments(ids: Collection[int] | None, known: Mapping[int, Loaded]) -> dict[int, Loaded]:
+    loaded = dict.fromkeys(known if ids is None else ids, Loaded())
+    experiments = Experiment.objects.exclude(kind=Experiment.Kind.IMPORTED)
+    if ids is not None:
+        experiments = experiments.filter(pk__in=ids)
+    with sql.snapshot():
+        for experiment in experiments.select_related("project", "phase__epoch", "phase__rollout"):
+            old = known.get(experiment.pk, Loaded())
+            try:
+                loaded[experiment.pk] = _experiment(experiment, old.served)
+            except (OperationalError, InterfaceError):
+                raise
+            except Exception:
+                logger.exception("Experiment %r cannot be loaded, and stays as it was", experiment)
+                loaded[experiment.pk] = old
+    return loaded
+
+
+def _experiment(experiment: Experiment, old: Served | None) -> Loaded:
+    if experiment.kind == Experiment.Kind.HOLDOUT:
+        return Loaded(experiment.project_id, holdout=holdout_of(experiment))
+    served = Served(
+        id=experiment.pk,
+        project_id=experiment.project_id,
+        key=experiment.key,
+        sticky=experiment.sticky,
+        local=experiment.local,
+        plan=Plan(own_config(experiment)),
+        phase_id=experiment.phase_id or 0,
+    )
+    if experiment.local:
+        served.epochs = _epochs(experiment)
+    if not experiment.sticky:
+        # A draft's arms can be deleted, which leaves no revision behind.
+        old = old if old and old.plan.config.state != "draft" else None
+        served.arms = _arms(experiment, old.arms if old else Arms())
+        if served.active:
+            reusable = old.models if old and old.arms is served.arms else {}
+            for bucket in experiment.buckets.all():
+                served.models[bucket.key] = _model(experiment, bucket, reusable.get(bucket.key))
+        if any(model.policy.needs_history for model in served.models.values()):
+            served.phase_ids = list(experiment.phases.values_list("pk", flat=True))
+            served.click_events = _click_events(experiment)
+    return Loaded(experiment.project_id, served)
+
+
+def _epochs(experiment: Experiment) -> dict[int, PastEpoch]:
+    rows = Epoch.objects.filter(phase__experiment=experiment).values_list(
+        "pk", "phase_id", "phase__rollout_id", "phase__rollout__arm", "buckets"
+    )
+    return {
+        pk: PastEpoch(phase_id, rollout_id is not None, arm, {b["key"]: b for b in buckets})
+        for pk, phase_id, rollout_id, arm, buckets in rows
+    }
+
+
+def _arms(experiment: Experiment, old: Arms) -> Arms:
+    if old.revision == experiment.arms_revision:
+        return old
+    arms = Arms(experiment.arms_revision, dict(old.live), set(old.withdrawn), dict(old.expiry))
+    changed = sql.rows(
+        """SELECT key, payload::text, withdrawn_at IS NOT NULL,
+               extract(epoch FROM expires_at)::float8
+           FROM experiments_arm WHERE experiment_id = %(experiment)s AND revision > %(revision)s
+           ORDER BY id""",
+        {"experiment": experiment.pk, "revision": old.revision},
+    )
+    for key, payload, withdrawn, expires_at in changed:
+        arms.expiry.pop(key, None)
+        if withdrawn:
+            arms.live.pop(key, None)
+            arms.withdrawn.add(key)
+        else:
+            arms.live[key] = payload and Raw(payload.encode())
+            arms.withdrawn.discard(key)
+            if expires_at is not None:
+                arms.expiry[key] = expires_at
+    return arms
+
+
+def _model(experiment: Experiment, bucket: Bucket, old: Model | None) -> Model:
+    if old and old.policy.spec == bucket.policy:
+        versions = PolicyModel.objects.filter(bucket=bucket).values_list("version", flat=True)
+        if old.version == (versions.first() or 0):
+            return old
+    current = policy_of(experiment, bucket)
+    # The first slate fills the policy's caches, which must not happen on the event loop.
+    current.policy.slate()
+    return Model(current.policy, current.version)
+
+
+def _click_events(experiment: Experiment) -> list[str]:
+    """The events that show that a unit has read an arm."""
+    metric = experiment.metrics.all()[0]
+    names = [metric.event, metric.after_event, metric.numerator, *(metric.weights or ())]
+    return [name for name in names if name]

@@ -1,0 +1,110 @@
+"""Exposures that an SDK drew in process: checked against their epoch, and then stored."""
+
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from experiments.serving.database import Connection
+from experiments.serving.enrolling import holdout_row, rollout_bucket
+from experiments.serving.exposure_log import Exposure
+from experiments.serving.http import encode
+from experiments.serving.snapshot import Project, Served
+from manyarms_sdk import wire
+from manyarms_sdk.decoding import Batch, Invalid
+
+
+class Report(Struct, gc=False):
+    """`counted` is off for the holdout's row that comes with an experiment's."""
+
+    at: datetime
+    row: Exposure
+    counted: bool = True
+
+
+# A stored exposure keeps its epoch, bucket and arm, and takes the earliest time reported.
+_STORE = """
+WITH stored AS (
+    INSERT INTO exposure AS old (phase_id, epoch_id, at, probability, unit, bucket, arm)
+    SELECT phase, epoch, at, probability, unit, bucket, arm
+    FROM json_to_recordset(%(rows)s::json) AS r(
+        unit text COLLATE "C", phase bigint, epoch bigint, bucket text, arm text,
+        probability float8, at timestamptz)
+    ORDER BY unit, phase
+    ON CONFLICT (unit, phase_id) DO UPDATE SET at = excluded.at WHERE excluded.at < old.at
+    RETURNING unit, phase_id, at, xmax = 0 AS new),
+touched AS (
+    INSERT INTO touch (phase_id, since, units)
+    SELECT phase_id, min(at), array_agg(unit) FROM stored GROUP BY 1)
+SELECT unit, phase_id FROM stored WHERE new"""
+
+_CROSSOVERS = """
+WITH crossed AS (
+    INSERT INTO crossover (phase_id, unit)
+    SELECT r.phase, r.unit
+    FROM json_to_recordset(%(rows)s::json) AS r(unit text, phase bigint, bucket text, arm text)
+    CROSS JOIN LATERAL (
+        SELECT bucket, arm FROM exposure WHERE unit = r.unit AND phase_id = r.phase LIMIT 1) e
+    WHERE (e.bucket, e.arm) <> (r.bucket, r.arm) ORDER BY 1, 2
+    ON CONFLICT DO NOTHING RETURNING phase_id)
+INSERT INTO touch (phase_id, since, units)
+SELECT DISTINCT phase_id, now(), '{}'::text[] FROM crossed"""
+
+
+def reports_of(batch: Batch[wire.Exposure], project: Project) -> list[Report]:
+    """Exposures that the experiment cannot have drawn are added to `batch.rejected`."""
+    reports = []
+    for exposure, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
+        try:
+            served = project.experiments.get(exposure.experiment)
+            if served is None or not served.local:
+                raise Invalid("experiment", f"there is no local experiment {exposure.experiment!r}")
+            held_out = exposure.reason == "holdout"
+            if not held_out:
+                reports.append(Report(at, _checked(exposure, served)))
+            if project.holdout:
+                row = holdout_row(project.holdout, served.project_id, exposure.unit)
+                reports.append(Report(at, row, counted=held_out))
+            elif held_out:
+                raise Invalid("reason", "the project has no running holdout")
+        except Invalid as error:
+            batch.rejected.append(wire.Rejection(index, str(error)))
+    return reports
+
+
+def _checked(exposure: wire.Exposure, served: Served) -> Exposure:
+    epoch = served.epochs.get(exposure.epoch)
+    if epoch is None:
+        raise Invalid("epoch", "is not one of this experiment's")
+    if epoch.in_rollout != (exposure.reason == "rollout"):
+        raise Invalid("reason", "does not match the epoch")
+    bucket = epoch.buckets.get(exposure.bucket or "")
+    if bucket is None:
+        raise Invalid("bucket", "is not one of this epoch's")
+    arm = exposure.arm or ""
+    probability = (bucket["weights"] or {}).get(arm)
+    key = bucket["key"]
+    if epoch.in_rollout:
+        key = rollout_bucket(exposure.moved)
+        if epoch.rolled_out_arm and any(arm == known.key for known in served.plan.config.arms):
+            probability = 1.0
+    if not probability:
+        raise Invalid("arm", "is not one that this bucket serves")
+    return Exposure(exposure.unit, epoch.phase_id, None, exposure.epoch, key, arm, probability)
+
+
+async def write_reports(connection: Connection, jobs: list[list[Report]]) -> list[int]:
+    """How many of each request's exposures were new."""
+    first: dict[tuple[str, int], Report] = {}
+    for job in jobs:
+        for report in job:
+            key = report.row.unit, report.row.phase
+            if report.at < first.setdefault(key, report).at:
+                first[key] = report
+    rows = [structs.replace(report.row, at=report.at) for report in first.values()]
+    async with connection.transaction():
+        cursor = await connection.execute(_STORE, {"rows": encode(rows).decode()})
+        new = {id(first[key]) for key in await cursor.fetchall()}
+        again = [r.row for job in jobs for r in job if r.counted and id(r) not in new]
+        if again:
+            await connection.execute(_CROSSOVERS, {"rows": encode(again).decode()})
+    return [sum(report.counted and id(report) in new for report in job) for job in jobs]
