@@ -138,6 +138,8 @@ class Marks(msgspec.Struct):
         return cls(*(None if c.count(None) == len(c) else np.array(c, float) for c in columns))
 
     def take(self, rows: Ints) -> "Marks":
+        if self.score is None and self.pinned is None and self.expires_at is None:
+            return self
         return Marks(*(None if c is None else c[rows] for c in msgspec.structs.astuple(self)))
 
     def over(self, stored: "Marks", known: Mask) -> "Marks":

@@ -8,9 +8,9 @@ import numpy as np
 
 from allocation.arms import UNKNOWN, ArmTable, Pool
 from allocation.beliefs import Beliefs, believe
+from allocation.decks import Shortlist
 from allocation.feedback import Rows
 from allocation.policy import Policy
-from allocation.slates import Shortlist
 from allocation.tally import Tally
 from allocation.types import Context, Floats, Ints, Mask
 
@@ -63,16 +63,17 @@ class Learner(Policy):
         return self.on_trial[rows] if self._budget_applies else None
 
     def _shortlist(self, pool: Pool, free: Mask) -> Shortlist:
-        places = self._promising(pool, free)
+        places = self.promising(pool, free)
         beliefs, (scores, spreads) = self.beliefs, self.scores
         rows = beliefs.rows_for(pool)[places]
         score, spread = scores[rows], spreads[rows]
         if pool.marks.score is not None:
             score += self._tilt(pool, places, rows)
-        listed = Shortlist(places, score, spread, self._new_among(pool.rows[places]))
-        return self._with_categories(pool, listed)
+        return self.shortlist_of(pool, places, score, spread)
 
-    def _with_categories(self, pool: Pool, listed: Shortlist) -> Shortlist:
+    def shortlist_of(self, pool: Pool, places: Ints, score: Floats, spread: Floats) -> Shortlist:
+        """Add what the budget for new arms and the choice by category need to know."""
+        listed = Shortlist(places, score, spread, self._new_among(pool.rows[places]))
         if not self.settings.get("by_category"):
             return listed
         category = self.beliefs.category_rows(pool.category[listed.places])
@@ -86,7 +87,7 @@ class Learner(Policy):
         tilt: Floats = self.settings.get("score_weight", 1.0) * scores[places] * reach
         return tilt
 
-    def _promising(self, pool: Pool, free: Mask) -> Ints:
+    def promising(self, pool: Pool, free: Mask) -> Ints:
         if len(free) <= LARGE_POOL:
             return free.nonzero()[0]
         if pool is self.table.live:
@@ -119,8 +120,8 @@ class Learner(Policy):
             chosen[2] = order[np.argsort(rank, kind="stable")[: SHORTLIST // 2]]
         return np.unique(np.concatenate(chosen))
 
-    def describe(self, limit: int = 200) -> dict[str, Any]:
-        described = super().describe(limit)
+    def _describe(self, weights: Floats, limit: int) -> dict[str, Any]:
+        described = super()._describe(weights, limit)
         beliefs, bounds = self.beliefs, self._bounds()
         low, high = (
             beliefs.as_reward(beliefs.location + z * beliefs.spread) for z in (-1.96, 1.96)
@@ -183,8 +184,8 @@ class Learner(Policy):
     def _keep_arms(self, keep: Mask) -> None:
         self.tally.keep_arms(keep)
 
-    def _changed(self) -> None:
-        super()._changed()
+    def changed(self) -> None:
+        super().changed()
         for name in ("beliefs", "scores", "on_trial", "_budget_applies", "_live_shortlist"):
             self.__dict__.pop(name, None)
 

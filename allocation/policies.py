@@ -8,9 +8,9 @@ import numpy as np
 from allocation import rules
 from allocation.arms import ArmTable, Pool
 from allocation.beliefs import Beliefs
+from allocation.decks import Shortlist
 from allocation.learner import Learner
 from allocation.policy import Policy
-from allocation.slates import Shortlist
 from allocation.spec import MAX_SLATE
 from allocation.types import Floats, Mask
 

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from allocation import storage
 from allocation.arms import LIVE, RETIRED, UNLISTED, ArmTable, Pool, as_arm
+from allocation.decks import Shortlist
 from allocation.feedback import Rows, check_feedback, rewards_of
 from allocation.rules import Rule
-from allocation.slates import Dealer, Rules, Shortlist
+from allocation.slates import Dealer, Rules
 from allocation.spec import MAX_SLATE, POLICIES, check_policy, settings_of
 from allocation.types import (
     Arm,
@@ -69,7 +70,7 @@ class Policy:
         """Draw one of the live arms."""
         if self._wheel is None:
             if self.table.marks.expires_at is not None or not len(self.table.live):
-                return first_choice(self.slate(1, context=context))
+                return self._choose_by_slate(context)
             choices = [Choice(*pair) for pair in self.weights().items() if pair[1] > 0]
             self._wheel = np.cumsum([choice.probability for choice in choices]).tolist(), choices
         cumulative, choices = self._wheel
@@ -113,7 +114,7 @@ class Policy:
         at: ArrayLike | None = None,
     ) -> None:
         """Learn from finished impressions of known arms."""
-        rows = self._known_rows(arms)
+        rows = self.known_rows(arms)
         reward = rewards_of("rewards", rewards, len(rows))
         self.update(Feedback(rows, 1.0, reward, reward * reward, at, contexts=contexts))
 
@@ -126,14 +127,14 @@ class Policy:
         """
         rows = check_feedback(feedback)
         try:
-            arm = self._known_rows(feedback.arms)
+            arm = self.known_rows(feedback.arms)
         except PolicyError:
             keys = [as_arm(key).key for key in feedback.arms]
             unknown = [key for key in keys if key not in self.table.index]
             self._set_table(self.table.merged(unknown, UNLISTED, None))
             arm = self.table.rows_of(keys)
         self._absorb(arm, rows, feedback.contexts, now, window or 0.0)
-        self._changed()
+        self.changed()
 
     def set_arms(self, arms: Iterable[str | Arm]) -> None:
         """Make these the live arms. Others are retired, and keep their history for a while."""
@@ -151,7 +152,9 @@ class Policy:
 
     def describe(self, limit: int = 200) -> dict[str, Any]:
         """What the policy believes, as JSON, for the `limit` arms with the most weight."""
-        weights = self.probabilities()
+        return self._describe(self.probabilities(), limit)
+
+    def _describe(self, weights: Floats, limit: int) -> dict[str, Any]:
         rows = self.table.live.rows
         rows = rows[np.argsort(-weights[rows], kind="stable")[:limit]]
         arms = [{"key": self.keys[row], "weight": float(weights[row])} for row in rows]
@@ -167,7 +170,8 @@ class Policy:
             raise PolicyError("start_from", "Both policies must be ones that learn.")
         model = storage.decode(other.dumps())
         own = [self.table.arms[row] for row in self.table.live.rows.tolist()]
-        self.table = ArmTable(model.arms, np.full(len(model.arms), UNLISTED, np.int8), 0)
+        unlisted = np.full(len(model.arms), UNLISTED, np.int8)
+        self.table = ArmTable(model.arms, unlisted, model.state["founders"])
         self._restore(model.state)
         self.add_arms(own)
 
@@ -187,14 +191,20 @@ class Policy:
     def _deal(
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float
     ) -> Slate:
-        free = self._allowed(pool, seen, now)
-        dealer = Dealer(pool, free, self.rules, lambda free: self._shortlist(pool, free))
+        dealer = self._dealer(pool, self._allowed(pool, seen, now), context, now)
         return Slate(dealer.deal(count, self.random))
 
+    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
+        return Dealer(pool, free, self.rules, lambda free: self._shortlist(pool, free))
+
+    def _choose_by_slate(self, context: Context) -> Choice:
+        if not (choices := self.slate(1, context=context).choices):
+            raise PolicyError("arms", "There is no live arm to choose.")
+        return choices[0]
+
     def _first_slot(self, context: Context, now: float | None) -> Floats:
-        pool = self.table.live
-        free = pool.available(time.time() if now is None else now)
-        return Dealer(pool, free, self.rules, lambda f: self._shortlist(pool, f)).first_slot()
+        pool, now = self.table.live, time.time() if now is None else now
+        return self._dealer(pool, pool.available(now), context, now).first_slot()
 
     def _allowed(self, pool: Pool, seen: Seen | None, now: float) -> Mask:
         free = pool.available(now)
@@ -207,7 +217,7 @@ class Policy:
             free[[pool.index[key] for key in barred if key in pool.index]] = False
         return free
 
-    def _known_rows(self, arms: Sequence[str] | Ints) -> Ints:
+    def known_rows(self, arms: Sequence[str] | Ints) -> Ints:
         if isinstance(arms, np.ndarray) and arms.dtype.kind in "iu":
             if len(arms) and not 0 <= arms.min() <= arms.max() < len(self.table):
                 raise PolicyError("arms", f"Places must be below {len(self.table)}.")
@@ -226,7 +236,7 @@ class Policy:
             keep[idle[:-MAX_RETIRED]] = False
             self.table = table.only(keep)
             self._keep_arms(keep)
-        self._changed()
+        self.changed()
 
     def _arms_changed(self) -> None:
         """Make room for the arms that were added."""
@@ -234,7 +244,8 @@ class Policy:
     def _keep_arms(self, keep: Mask) -> None:
         """Forget the arms that were retired longest ago."""
 
-    def _changed(self) -> None:
+    def changed(self) -> None:
+        """Drop whatever was derived from the arms or the feedback."""
         self._wheel = None
 
     def _state(self) -> dict[str, Any]:
@@ -242,12 +253,6 @@ class Policy:
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Take what was learnt from a `_state`."""
-
-
-def first_choice(slate: Slate) -> Choice:
-    if not slate.choices:
-        raise PolicyError("arms", "There is no live arm to choose.")
-    return slate.choices[0]
 
 
 def make_policy(
@@ -264,6 +269,7 @@ def load_policy(data: bytes | memoryview, seed: int | None = None) -> Policy:
     table = ArmTable(model.arms, model.state["status"], model.state["founders"])
     policy = _build(check_policy(model.spec), table, seed)
     policy._restore(model.state)
+    policy.changed()
     return policy
 
 

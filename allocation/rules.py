@@ -32,16 +32,7 @@ def proportional(score: Floats, spread: Floats, slots: int) -> Ranker:
 
 def highest(score: Floats, spread: Floats, slots: int) -> Ranker:
     """The highest score, with ties shared evenly."""
-    # Shifted above zero, so that multiplying by `free` puts the taken candidates last.
-    height = score - score.min()
-    height += height.max() or 1.0
-
-    def ranker(slot: int, free: Floats) -> Floats:
-        standing = height * free
-        weights: Floats = (standing == standing[standing.argmax()]) * free
-        return weights
-
-    return ranker
+    return lambda slot, free: (score == score[free > 0].max()) * free
 
 
 def matching(score: Floats, spread: Floats, slots: int) -> Ranker:

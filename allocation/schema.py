@@ -63,7 +63,13 @@ class UnitCtr(Feature, tag="unit_ctr"):
     pass
 
 
-AnyFeature = Number | Bins | OneHot | MultiHot | Hash | Cross | Vector | TimeOfDay | UnitCtr
+class ItemCtr(Feature, tag="item_ctr"):
+    half_life_seconds: Annotated[float, Meta(ge=1, le=1e9)] = 3600.0
+
+
+AnyFeature = (
+    Number | Bins | OneHot | MultiHot | Hash | Cross | Vector | TimeOfDay | UnitCtr | ItemCtr
+)
 
 
 class Schema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -76,7 +82,8 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 def column_names(feature: AnyFeature) -> list[str]:
     match feature:
         case Number():
-            return [feature.field]
+            name = f"{feature.transform}({feature.field})" if feature.transform else feature.field
+            return [name if (feature.mean, feature.scale) == (0, 1) else f"scaled {name}"]
         case Bins():
             edges = pairwise([-math.inf, *feature.edges, math.inf])
             return [f"{feature.field} in [{low:g}, {high:g})" for low, high in edges]
@@ -91,7 +98,9 @@ def column_names(feature: AnyFeature) -> list[str]:
         case TimeOfDay():
             return ["time of day (sine)", "time of day (cosine)"]
         case UnitCtr():
-            return ["unit's recent CTR"]
+            return ["√ unit's recent CTR", "unit is new"]
+        case ItemCtr():
+            return []
 
 
 def text_of(value: object) -> str:
@@ -128,3 +137,5 @@ def _check_feature(side: str, feature: AnyFeature) -> None:
             raise PolicyError("features", f"{feature.field!r} needs a finite mean and scale.")
         case TimeOfDay() | UnitCtr() if side == "arm":
             raise PolicyError("features", "time_of_day and unit_ctr belong under context.")
+        case ItemCtr() if side == "context":
+            raise PolicyError("features", "item_ctr belongs under arm.")

@@ -134,9 +134,9 @@ POLICIES: dict[str, PolicyInfo] = {
         (Setting("alpha", "α", "Width of the bound; scales to the reward if left out."),
          Setting("ridge", "Ridge", "Strength of the prior; scales to the reward if left out.",
                  minimum=1e-6),
-         Setting("shared", "Share between arms", "Also learn from arms' categories, features and "
-                 "scores, so that a new arm benefits at once.", "boolean", True),
-         FEATURES, *LEARNING),
+         Setting("shared", "Share between arms", "Also learn from arms' categories and "
+                 "features, so that a new arm benefits at once.", "boolean", True),
+         FEATURES, *LEARNING, *PRIORS),
         contextual=True, modes=PER_REQUEST),
 }
 # fmt: on

@@ -10,6 +10,8 @@ from allocation.types import Arm, PolicyError
 VERSION = 1
 _MAGIC = b"manyarms-model"
 _DTYPES = ("<f8", "<i8", "|i1", "<f4", "|b1")
+# Added to the type's code for an array that is mostly zeros, and stored as a bitmap and the rest.
+_SPARSE = 16
 
 
 class Model(msgspec.Struct):
@@ -40,10 +42,21 @@ def _pack_array(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         raise PolicyError("arms", f"Features must be JSON, not {type(value).__name__}.")
     header = np.array([value.ndim, *value.shape], "<i8")
-    return msgspec.msgpack.Ext(_DTYPES.index(value.dtype.str), header.tobytes() + value.tobytes())
+    code, flat = _DTYPES.index(value.dtype.str), value.ravel()
+    if flat.size > 256 and np.count_nonzero(used := flat != 0) < flat.size / 2:
+        data = header.tobytes() + np.packbits(used).tobytes() + flat[used].tobytes()
+        return msgspec.msgpack.Ext(code + _SPARSE, data)
+    return msgspec.msgpack.Ext(code, header.tobytes() + flat.tobytes())
 
 
 def _unpack_array(code: int, data: memoryview) -> Any:
     dimensions = int(np.frombuffer(data, "<i8", 1)[0])
     shape = np.frombuffer(data, "<i8", dimensions, 8)
-    return np.frombuffer(data[8 + 8 * dimensions :], _DTYPES[code]).reshape(shape).copy()
+    body = data[8 + 8 * dimensions :]
+    if code < _SPARSE:
+        return np.frombuffer(body, _DTYPES[code]).reshape(shape).copy()
+    size = int(shape.prod())
+    bits = np.frombuffer(body, np.uint8, (size + 7) // 8)
+    flat = np.zeros(size, _DTYPES[code - _SPARSE])
+    flat[np.unpackbits(bits, count=size).view(bool)] = np.frombuffer(body[len(bits) :], flat.dtype)
+    return flat.reshape(shape)

@@ -66,11 +66,25 @@ class Tally:
         if self._summary is not None:
             self._summary = self._summary[:, keep]
 
-    def add(self, arm: Ints, rows: Rows, now: float | None, wait: float) -> None:
-        """Add feedback. A showing less than `wait` seconds old may still get its reward."""
-        timed = rows.at is not None or rows.position is not None or self.forgets
-        if timed or self.clock is not None:
-            self._add_timed(arm, rows, self._advance(rows, now), wait)
+    def is_timed(self, rows: Rows) -> bool:
+        placed = rows.at is not None or rows.position is not None
+        return placed or self.forgets or self.clock is not None
+
+    def factor_of(self, position: Ints | None) -> Floats | float:
+        return 1.0 if position is None else self.position_factor.take(position, mode="clip")
+
+    def add(
+        self, arm: Ints, rows: Rows, now: float | None, wait: float, relevance: Floats | None = None
+    ) -> None:
+        """Add feedback. A showing less than `wait` seconds old may still get its reward.
+
+        An impression counts `relevance` times, if it went to more or less than a typical audience.
+        """
+        if self.is_timed(rows):
+            sums = rows.sums
+            if relevance is not None:
+                sums = np.vstack([sums[0] * relevance, sums[1:]])
+            self._add_timed(arm, rows._replace(sums=sums), self._advance(rows, now), wait)
         self.lifetime += totals(arm, rows.sums, self.lifetime.shape[1])
 
     def _advance(self, rows: Rows, now: float | None) -> float:

@@ -1,0 +1,1 @@
+"""The models behind `linucb` and contextual `auto`. Importing their parts loads numba."""

@@ -1,0 +1,201 @@
+"""Runs a contextual model for its policy: scoring, and learning in batches or row by row."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from allocation.arms import Pool
+from allocation.contextual import compiled
+from allocation.contextual.audiences import audiences
+from allocation.contextual.model import Batch, Model
+from allocation.contextual.posterior import Posterior
+from allocation.decks import Shortlist
+from allocation.feedback import MAX_REWARD, Rows
+from allocation.slates import Dealer
+from allocation.tally import Summary
+from allocation.types import Choice, Context, Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from allocation.linucb import LinUcb
+
+# Between full fits, rows go straight into the fitted model. A full fit, which also revises the
+# scales and the prior, follows once the data has grown by this share.
+GROWTH, MAX_PENDING = 0.2, 4096
+
+
+class Engine:
+    def __init__(self, policy: "LinUcb", state: dict[str, Any] | None) -> None:
+        self.policy = policy
+        self.model = Model(policy.settings, policy.curved)
+        self._pending: list[tuple[Ints, Floats, Floats]] = []
+        self._room = 0
+        if state:
+            self.model.restore(state)
+        else:
+            self.model.own.moments.advance(policy.tally.clock or 0.0)
+            self.fit_arms()
+
+    def fit_arms(self) -> None:
+        summary = self.policy.tally.summary
+        # A past without contexts waits for the first ones, to be placed among them.
+        if self.model.ranges.count > 0 or not summary.shown.any():
+            self.model.fit_arms(self.policy.table, summary.shown, summary)
+        if self.model.trend:
+            self.model.trend.resize(len(self.policy.table))
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return Posterior(self.model, self.policy.table, self.policy.tally.summary)
+
+    def forget_fit(self) -> None:
+        self.__dict__.pop("posterior", None)
+        self.__dict__.pop("_in_order", None)
+        tally = self.policy.tally
+        untimed = tally.clock is None and not tally.forgets and self.model.trend is None
+        self._room = int(min(GROWTH * tally.lifetime[0].sum(), MAX_PENDING)) if untimed else 0
+
+    @cached_property
+    def _in_order(self) -> bool:
+        """Whether the live arms are exactly the arms with models."""
+        rows = self.policy.table.live.rows
+        return self.model.trend is None and np.array_equal(rows, self.model.own.owners)
+
+    def weights(self, contexts: Sequence[Context] | Floats) -> Floats:
+        """Each live arm's probability, where only the bounds and the floor decide."""
+        fitted, live = self.posterior, self.policy.table.live
+        u = fitted.encode(contexts)
+        if self._in_order:
+            bound = compiled.upper_bounds(u, fitted.theta, fitted.root, fitted.alpha)[0]
+        else:
+            bound = fitted.bounds(u, live, np.arange(len(live)))[0]
+        return compiled.greedy_weights(bound, self.policy.rules.explore)
+
+    def choose(self, context: Context) -> Choice:
+        place, probability = compiled.draw(self.weights((context,)), self.policy.random.random())
+        return Choice(self.policy.table.live.keys[place], probability)
+
+    def shortlist(self, u: Floats, pool: Pool, free: Mask) -> Shortlist:
+        policy, fitted = self.policy, self.posterior
+        places = policy.promising(pool, free)
+        bound, width = fitted.bounds(u, pool, places)
+        score, width = bound[0], width[0]
+        if pool.marks.score is not None and (scores := pool.standard_scores) is not None:
+            # As without context, the caller's scores fade as an arm's own feedback grows.
+            reach = np.minimum(width**2 * fitted.strength, 1.0)
+            spread = (fitted.fit.noise / fitted.strength) ** 0.5
+            score += policy.settings["score_weight"] * spread * reach * scores[places]
+        return policy.shortlist_of(pool, places, score, width)
+
+    def learn_quickly(
+        self,
+        arms: Sequence[str] | Ints,
+        rewards: ArrayLike,
+        contexts: Sequence[Context] | Floats | None,
+    ) -> bool:
+        """False, with nothing learnt, if these rows need a full fit or have a fault to report."""
+        if contexts is None or not len(arms) == len(contexts) <= self._room:
+            return False
+        try:
+            reward = np.array(rewards, np.float64)
+            rows = self.policy.known_rows(arms)
+        except (TypeError, ValueError, OverflowError):
+            return False
+        if reward.shape != rows.shape or not compiled.all_within(reward, MAX_REWARD):
+            return False
+        fitted = self.posterior
+        x = self.model.encoder.encode_known(contexts)
+        if x is None:
+            return False
+        compiled.observe(fitted.features(x), rows, fitted.models, reward, fitted.theta, fitted.root)
+        self._pending.append((rows, reward, x))
+        self._room -= len(rows)
+        return True
+
+    def settle(self) -> None:
+        """Add the rows that were learnt quickly to the sums."""
+        if self._pending:
+            arm, reward, x = map(np.concatenate, zip(*self._pending, strict=True))
+            self._pending = []
+            rows = Rows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
+            self._add(arm, rows, x, np.arange(len(arm)), None, 0.0)
+            self.policy.changed()
+
+    def absorb(
+        self,
+        arm: Ints,
+        rows: Rows,
+        contexts: Sequence[Context] | Floats,
+        now: float | None,
+        wait: float,
+    ) -> None:
+        context = np.arange(len(arm))
+        if not isinstance(contexts, np.ndarray):
+            # The slots of a slate share one context, which is encoded once.
+            listed = list(contexts)
+            _, first, context = np.unique(list(map(id, listed)), True, True)
+            order = np.argsort(first)
+            contexts, context = [listed[row] for row in first[order]], np.argsort(order)[context]
+        self.posterior  # noqa: B018 (fitted now, before the columns grow)
+        self._add(arm, rows, self.model.encoder.encode(contexts, grow=True), context, now, wait)
+
+    def _add(
+        self, arm: Ints, rows: Rows, x: Floats, context: Ints, now: float | None, wait: float
+    ) -> None:
+        tally, model, fitted = self.policy.tally, self.model, self.posterior
+        earlier = Summary(*np.array(tally.summary))
+        expected = relevance = None
+        if model.trend or tally.is_timed(rows):
+            expected, usual = fitted.expected(fitted.features(x), context, arm)
+            relevance = _relevance(expected, usual, fitted)
+        tally.add(arm, rows, now, wait, relevance)
+        now = tally.clock if tally.clock is not None else time.time() if model.trend else 0.0
+        at = np.full(len(arm), now) if rows.at is None else rows.at
+        weight = rows.sums[0] * tally.factor_of(rows.position)
+        if model.trend and expected is not None:
+            model.trend.add(arm, at, np.array([weight, weight * expected, rows.sums[1]]), now)
+        model.spreads, model.noise = fitted.fit.spreads, fitted.fit.noise / fitted.whole.variance
+        batch = Batch(arm, x, context, at, np.vstack([rows.sums, weight]))
+        model.add(batch, self.policy.table, earlier, tally.summary, now)
+
+    def describe(self) -> tuple[Floats, dict[int, dict[str, Any]], list[dict[str, Any]]]:
+        """Over recent contexts: each arm's weight, figures for those weighed, and the audiences."""
+        policy, fitted, pool = self.policy, self.posterior, self.policy.table.live
+        x = self.model.recent if len(self.model.recent) else fitted.frame[2:3].copy()
+        u, free = fitted.features(x), pool.available(time.time())
+        places = policy.promising(pool, free)
+        weights, chosen = np.zeros(len(policy.table)), np.zeros((len(x), len(places)))
+        if not len(places):
+            return weights, {}, []
+        for number, row in enumerate(u[:, None]):
+            dealer = Dealer(pool, free, policy.rules, partial(self.shortlist, row, pool))
+            first = dealer.first_slot()
+            weights[pool.rows] += first / len(x)
+            chosen[number] = first[places]
+        bound, width = fitted.bounds(u, pool, places)
+        limits = (0.0, 1.0) if fitted.whole.binary else (-np.inf, np.inf)
+        mean = (bound - fitted.alpha * width).clip(*limits)
+        centre = mean.mean(axis=0)
+        margin = 1.96 * fitted.fit.noise**0.5 * width.mean(axis=0)
+        table = np.array([centre, centre - margin, centre + margin, bound.mean(axis=0)])
+        figures = {
+            row: {"mean": middle, "interval": [low, high], "bound": top}
+            for row, (middle, low, high, top) in zip(
+                pool.rows[places].tolist(), table.clip(*limits).T.tolist(), strict=True
+            )
+        }
+        keys = [pool.keys[place] for place in places.tolist()]
+        encoder = self.model.encoder
+        return weights, figures, audiences(encoder.names, encoder.raw(x), keys, mean, chosen)
+
+
+def _relevance(expected: Floats, usual: Floats, fitted: Posterior) -> Floats | None:
+    """How well each row's context suits its arm. Without this, the top slot would get the credit
+    for having been given to the right readers."""
+    if fitted.whole.mean <= 0 or fitted.summary.reward.min(initial=0.0) < -1e-9:
+        return None
+    margin = fitted.whole.mean / 10
+    return ((expected.clip(0) + margin) / (usual.clip(0) + margin)).clip(0.1, 10)
