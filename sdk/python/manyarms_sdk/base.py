@@ -35,7 +35,9 @@ class BaseClient:
         )
         self._engine = Engine(self._connect(url, key), options)
         self._local = self._engine.local
-        weakref.finalize(self, self._engine.close, FLUSH_TIMEOUT).atexit = False
+        # The engine sees to the process's exit itself.
+        finaliser: Any = weakref.finalize(self, self._engine.close, FLUSH_TIMEOUT)
+        finaliser.atexit = False
 
     def _connect(self, url: str, key: str) -> Transport:
         return Http(url, key)

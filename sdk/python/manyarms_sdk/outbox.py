@@ -52,6 +52,11 @@ class Queue:
         take = self._rows.popleft
         self.held = [take() for _ in range(count)]
 
+    def clear(self) -> int:
+        count, self.held = len(self), []
+        self._rows.clear()
+        return count
+
 
 class Outbox:
     def __init__(self, transport: Transport, counters: Counters, size: int, every: float) -> None:
@@ -65,6 +70,8 @@ class Outbox:
         self._flushes = threading.Condition()
         self._asked = self._done = 0
         self._stop_at: float | None = None
+        self._ended = False
+        self._lost = 0
         self._last_lag = 0.0
 
     def __len__(self) -> int:
@@ -72,13 +79,13 @@ class Outbox:
 
     def flush(self, timeout: float) -> bool:
         if not self:
-            return True
+            return not self._lost
         with self._flushes:
             self._asked = mine = self._asked + 1
             self._flushes.notify_all()
             self._wake.set()
-            self._flushes.wait_for(lambda: self._done >= mine or self._past_stop(), timeout)
-            return self._done >= mine
+            self._flushes.wait_for(lambda: self._done >= mine or self._ended, timeout)
+            return self._done >= mine or (self._ended and not self._lost)
 
     def stop(self, grace: float) -> None:
         """Take no more, and keep trying with what is left for `grace` seconds."""
@@ -106,15 +113,24 @@ class Outbox:
                 with self._flushes:
                     self._done = asked
                     self._flushes.notify_all()
-        if self:
-            self._counters.add("dropped", len(self))
-            warn("closed with data unsent", f"{len(self)} events and exposures")
+        self._end()
+
+    def _end(self) -> None:
+        self._lost = self.exposures.clear() + self.events.clear()
+        if self._lost:
+            self._counters.add("dropped", self._lost)
+            warn("closed with data unsent", f"{self._lost} events and exposures")
+        with self._flushes:
+            self._ended = True
+            self._flushes.notify_all()
 
     def _past_stop(self) -> bool:
         return self._stop_at is not None and monotonic() >= self._stop_at
 
     def _pause(self, seconds: float, asked: int) -> bool:
         """Wait, and say whether a new flush cut it short. A filling queue does not."""
+        if self._stop_at is not None:
+            seconds = min(seconds, self._stop_at - monotonic())
         with self._flushes:
             return self._flushes.wait_for(lambda: self._asked > asked, seconds)
 

@@ -74,7 +74,7 @@ class Remote:
             future, route, body, read = job
             if future.set_running_or_notify_cancel():
                 try:
-                    # Longer than the caller waits: a slow first handshake still leaves a connection.
+                    # Longer than the caller waits, so that a slow handshake is not wasted.
                     result = read(self._transport.request(route, body, 4 * self._timeout).body)
                 except Exception as error:
                     future.set_exception(error)

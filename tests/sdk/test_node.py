@@ -1,0 +1,103 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.sdk.node import run_node
+
+
+def test_answers_are_cached_and_rewards_name_their_decision(stub):
+    result = run_node(
+        stub.url,
+        """
+        const first = await client.assign("remote", 17n, { attributes: { plan: "free" } });
+        await client.assign("remote", 17n, { attributes: { plan: "free" } });
+        await client.assignments("v");
+        await client.assign("remote", "v");
+        await client.alias(17, "visitor");
+        await client.assign("remote", 17n, { attributes: { plan: "free" } });
+        const decision = await client.decide("feed", "u", { candidates: ["a", { key: "b" }] });
+        client.reward(decision, "u", decision.arms[0], { name: "watch", value: 12 });
+        client.reward({ decision_id: null }, "u", "a");
+        return [first.arm, await client.close(), client.stats];
+        """,
+        cacheMs=600_000,
+    )
+    stats = {"sent": 1, "waiting": 0, "dropped": 0, "rejected": 0, "fallbacks": 0}
+    assert result == ["served", True, stats]
+    assert [request["unit"] for request in stub.requests["assign"]] == ["17", "17"]
+    assert [(e.name, e.decision_id, e.arm, e.value) for e in stub.events] == [
+        ("watch", "d-1", "served", 12)
+    ]
+
+
+@pytest.mark.parametrize("fault", [401, 503, "garbage", "lose", "drip"])
+def test_a_failing_server_gives_the_default(stub, fault):
+    stub.outage = fault
+    result = run_node(
+        stub.url,
+        """
+        const { arm, reason } = await client.assign("remote", "u", { default: "a" });
+        const candidates = [7, { key: "b" }, "c"];
+        const { arms } = await client.decide("feed", "u", { candidates, count: 2 });
+        return [arm, reason, arms.map((slot) => slot.arm), await client.assignments("u")];
+        """,
+        timeoutMs=100,
+    )
+    assert result == ["a", "unavailable", ["7", "b"], {}]
+
+
+def test_a_failing_server_is_rested_and_a_unit_keeps_its_arm(stub):
+    stub.faults["assign"].append(None)
+    stub.outage = 503
+    result = run_node(
+        stub.url,
+        """
+        await client.assign("remote", "u");
+        for (let unit = 0; unit < 100; unit++) await client.assign("remote", unit);
+        return (await client.assign("remote", "u", { default: "a" })).arm;
+        """,
+        cacheMs=0,
+    )
+    assert result == "served"
+    assert len(stub.requests["assign"]) < 20
+
+
+def test_a_script_sends_its_events_before_it_ends_whatever_its_clock(stub):
+    before = datetime.now(UTC)
+    run_node(
+        stub.url,
+        """
+        const now = Date.now;
+        Date.now = () => now() - 1e12;
+        client.track("click", "u");
+        """,
+        flushMs=20,
+    )
+    assert before <= stub.times["events"][0] <= datetime.now(UTC)
+
+
+def test_a_script_ends_though_the_server_is_down(dead_url):
+    assert run_node(dead_url, 'client.track("click", "u"); return 1;', flushMs=1) == 1
+
+
+def test_events_are_retried_with_their_ids_and_bad_ones_are_counted(stub):
+    stub.faults["events"] += [503, "lose"]
+    stats = run_node(
+        stub.url,
+        """
+        const loop = {};
+        loop.loop = loop;
+        client.track("click", "u", { value: NaN });
+        client.track("click", "u", { properties: loop });
+        client.track("click", "\\ud800");
+        client.track("click", "good");
+        client.track("click", "one too many");
+        while (client.stats.waiting) await new Promise((done) => setTimeout(done, 10));
+        return client.stats;
+        """,
+        flushMs=1,
+        queueSize=2,
+    )
+    assert (stats["sent"], stats["rejected"], stats["dropped"]) == (1, 3, 1)
+    assert [event.unit for event in stub.events] == ["good", "good"]
+    assert stub.events[0].id == stub.events[1].id
