@@ -1,14 +1,16 @@
 """Plain SQL on Django's connection, for the logs and sums, which have no models."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from django.db import connection, transaction
 
 Params = Mapping[str, Any]
+T = TypeVar("T")
 
 
 class Lock(IntEnum):
@@ -17,6 +19,8 @@ class Lock(IntEnum):
     SUMS = 1
     JOB = 2
     ALIASES = 3
+    DELIVERY = 20
+    ITEMS = 4
 
 
 def execute(query: str, params: Params | None = None) -> int:
@@ -52,6 +56,18 @@ def lock(kind: Lock, key: int, *, wait: bool = True) -> bool:
     return wait or bool(taken)
 
 
+@contextmanager
+def alone(name: str) -> Iterator[bool]:
+    """Whether we have this work to ourselves. The database frees it if the process dies."""
+    params = {"kind": int(Lock.JOB), "name": name}
+    taken = value("SELECT pg_try_advisory_lock(%(kind)s, hashtext(%(name)s))", params)
+    try:
+        yield taken
+    finally:
+        if taken:
+            execute("SELECT pg_advisory_unlock(%(kind)s, hashtext(%(name)s))", params)
+
+
 def as_json(value: object) -> str:
     """Many rows as one parameter, for `json_to_recordset`. Far quicker than arrays."""
     return msgspec.json.encode(value).decode()
@@ -78,3 +94,18 @@ def snapshot() -> Iterator[None]:
 def use_indexes() -> None:
     """For this transaction. A new series has no statistics, so the planner would scan tables."""
     execute("SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")
+
+
+def aside(work: Callable[[], T]) -> T:
+    """Run `work` outside the current transaction, if there is one."""
+    if not connection.in_atomic_block:
+        return work()
+
+    def on_another_connection() -> T:
+        try:
+            return work()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(on_another_connection).result()

@@ -1,8 +1,23 @@
 from django.urls import include, path
 
-from experiments.access.views import sign_in
+from experiments.access.views import account, invitation, keys, projects, sign_in, team
+
+_project = [
+    path("members", team.index, name="members"),
+    path("members/<int:pk>/role", team.set_role, name="member-role"),
+    path("members/<int:pk>/remove", team.remove, name="member-remove"),
+    path("members/invitations/<int:pk>/revoke", team.revoke, name="invitation-revoke"),
+    path("keys", keys.index, name="keys"),
+    path("keys/<int:pk>/revoke", keys.revoke, name="key-revoke"),
+    path("audit", projects.audit_log, name="audit"),
+    path("settings", projects.settings, name="project-settings"),
+]
 
 urlpatterns = [
     path("sign-in/<str:token>", sign_in.follow_link, name="sign-in-link"),
+    path("invitations/<str:token>", invitation.accept, name="invitation"),
     path("accounts/", include("experiments.access.sign_in_urls")),
+    path("account", account.account, name="account"),
+    path("projects/new", projects.new, name="project-new"),
+    path("p/<str:project>/", include(_project)),
 ]

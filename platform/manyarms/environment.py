@@ -1,6 +1,7 @@
 """Read settings from environment variables, with errors that name the variable."""
 
 import os
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -34,6 +35,13 @@ def number(name: str, default: int) -> int:
     if not value.isdecimal():
         raise SetupError(f"{name} is {value!r}. It must be a whole number.")
     return int(value)
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(word, strict=False) for word in words(name)]
+    except ValueError as error:
+        raise SetupError(f"{name} must list networks such as 10.1.0.0/16: {error}.") from None
 
 
 def site_url(default: str) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from manyarms import environment as env
 from manyarms.datadir import DataDir
 from manyarms.postgres.cluster import Cluster
+from manyarms_sdk.limits import MAX_BODY_BYTES
 
 _data = DataDir.from_environment()
 DATA_DIR = _data.path
@@ -42,6 +43,7 @@ CSRF_COOKIE_NAME = "manyarms_csrf"
 INSTALLED_APPS = [
     "experiments",
     "experiments.access",
+    "experiments.reports",
     "manyarms",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -204,6 +206,9 @@ EMAIL_USE_SSL = _smtp["scheme"] == "smtps"
 EMAIL_TIMEOUT = 30
 DEFAULT_FROM_EMAIL = env.text("MANYARMS_FROM_EMAIL", f"Manyarms <manyarms@{_site.hostname}>")
 
+# Private networks that webhooks may reach.
+WEBHOOK_ALLOW = env.networks("MANYARMS_WEBHOOK_ALLOW")
+
 # Logs
 
 _level = env.choice("MANYARMS_LOG_LEVEL", "warning", "debug", "info", "error").upper()
@@ -226,4 +231,23 @@ LOGGING: dict[str, Any] = {
         # A 4xx is the caller's to read, and would let anyone fill the log.
         "django.request": {"level": "ERROR"},
     },
+}
+
+# The management API
+
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
+REST_FRAMEWORK = {
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Manyarms",
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "/static/manyarms/logo.svg",
+    "POSTPROCESSING_HOOKS": ["experiments.api.openapi.finish"],
 }

@@ -1,3 +1,5 @@
+import time
+
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
@@ -10,6 +12,9 @@ from django.views.decorators.http import require_GET
 from experiments.access.models import SignInLink
 from experiments.access.tokens import digest_of
 
+# For an hour after following a link, someone who has lost their password may choose another.
+PROVEN_UNTIL = "proven_until"
+
 
 @never_cache
 @require_GET
@@ -21,6 +26,7 @@ def follow_link(request: HttpRequest, token: str) -> HttpResponse:
     # Of two visitors who arrive together, only one deletes the row.
     if link and link.delete()[0]:
         login(request, link.user, backend=settings.AUTHENTICATION_BACKENDS[0])
+        request.session[PROVEN_UNTIL] = time.time() + 3600
     elif not request.user.is_authenticated:
         messages.error(request, "That sign-in link has expired or has been used.")
         return redirect(settings.LOGIN_URL)

@@ -1,0 +1,6 @@
+class NotDelivered(Exception):
+    """An attempt failed, and a later one may not. The text is shown to the project's members."""
+
+
+class Refused(NotDelivered):
+    """Trying again would get the same answer."""

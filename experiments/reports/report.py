@@ -1,0 +1,87 @@
+"""Write the report that a subscription asks for."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from experiments.access.links import link_to
+from experiments.dashboard.charts.theme import png
+from experiments.measuring import reading
+from experiments.models import Experiment, Phase
+from experiments.reports import outbox, timetable
+from experiments.reports.charts import charts_of
+from experiments.reports.mail import Mail, one_line
+from experiments.reports.models import Delivery, ReportSubscription
+from experiments.reports.sections import Section, section_of
+
+# Gmail cuts off HTML at about 100 kB.
+MOST_EXPERIMENTS = 15
+MOST_CHARTED = 5
+
+
+def subject_of(report: ReportSubscription, end: datetime) -> str:
+    day = timetable.day_of(report, end)
+    return one_line(f"{_title(report)}: {one_line(report.topic, 120)}, {day.day} {day:%b %Y}")
+
+
+def report_mail(report: ReportSubscription, end: datetime) -> Mail:
+    """For the period up to `end`. The verdict and the whole run are as they stand now."""
+    start = timetable.period_start(report, end)
+    labels = ("This week", "Week before") if report.weekly else ("This day", "Day before")
+    spans = ((start, end), (timetable.period_start(report, start), start))
+    periods = dict(zip(labels, spans, strict=True))
+    experiments = _covered(report, start)
+    sections = [
+        section_of(experiment, periods, report.time_zone)
+        for experiment in experiments[:MOST_EXPERIMENTS]
+    ]
+    images: dict[str, bytes] = {}
+    for section in sections[:MOST_CHARTED]:
+        images |= _draw(section, report.time_zone)
+    first, last = (at.astimezone(ZoneInfo(report.time_zone)) for at in (start, end))
+    context = {
+        "title": _title(report),
+        "period": f"{first:%a %-d %b, %H:%M} to {last:%a %-d %b %Y, %H:%M} ({report.time_zone})",
+        "project": report.project,
+        "sections": sections,
+        "more": experiments.count() - len(sections),
+        "url": link_to("experiments", project=report.project.key),
+    }
+    leave = link_to("unsubscribe", token=report.token) if report.pk else ""
+    return Mail.write("reports/mail/report", subject_of(report, end), context, images, leave)
+
+
+def report_send_now(report: ReportSubscription, *, to: str) -> Delivery:
+    """One extra report, up to this moment. The schedule is left alone."""
+    outbox.limit_tests(report.project)
+    mail = report_mail(report, timezone.now())
+    delivery = outbox.email_of(mail, to=to, kind=Delivery.Kind.TEST, project=report.project)
+    delivery.save()
+    return delivery
+
+
+def _title(report: ReportSubscription) -> str:
+    return f"{report.frequency.capitalize()} {'report' if report.experiment_id else 'digest'}"
+
+
+def _covered(report: ReportSubscription, start: datetime) -> QuerySet[Experiment]:
+    experiments = report.project.experiments.order_by("-started_at", "-id")
+    if report.experiment_id:
+        return experiments.filter(pk=report.experiment_id)
+    lately = Phase.objects.filter(Q(ended_at__gt=start) | Q(rollout__state="active"))
+    return experiments.filter(
+        Q(state__in=[Experiment.State.RUNNING, Experiment.State.PAUSED])
+        | Q(pk__in=lately.values("experiment"))
+    )
+
+
+def _draw(section: Section, zone: str) -> dict[str, bytes]:
+    phase, images = reading.test_phase(section.experiment), {}
+    moments = reading.moments_of(phase) if phase else []
+    for spec, description in charts_of(section.results.buckets, moments, zone):
+        name = f"chart-{section.experiment.pk}-{len(images)}@manyarms"
+        images[name] = png(spec)
+        section.charts.append((name, description))
+    return images
