@@ -1,6 +1,8 @@
 from django.urls import URLPattern, URLResolver, include, path
 
 urlpatterns: list[URLPattern | URLResolver] = [
+    path("", include("experiments.api.urls")),
     path("", include("experiments.access.urls")),
+    path("", include("experiments.reports.urls")),
     path("", include("experiments.dashboard.urls")),
 ]

@@ -15,7 +15,7 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from experiments.reports.errors import NotDelivered, Refused
+from experiments.reports.errors import NotDelivered, Undeliverable
 
 # Refolding would encode a long unsubscribe address, which mail programs then cannot read.
 _POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none")
@@ -109,7 +109,9 @@ def send(to: str, mime: bytes) -> None:
 
 def _answer(code: int, reply: bytes | str) -> NotDelivered:
     words = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
-    return (Refused if code >= 500 else NotDelivered)(f"The mail server answered {code} {words}")
+    return (Undeliverable if code >= 500 else NotDelivered)(
+        f"The mail server answered {code} {words}"
+    )
 
 
 def _sender() -> str:

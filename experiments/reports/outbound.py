@@ -11,7 +11,7 @@ import httpcore
 import httpx
 from django.conf import settings
 
-from experiments.reports.errors import NotDelivered, Refused
+from experiments.reports.errors import NotDelivered, Undeliverable
 
 SECONDS = 10
 _NAT64 = ip_network("64:ff9b::/96")
@@ -34,7 +34,9 @@ def checked(text: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         valid = False
     if not valid or url.userinfo or any(character.isspace() for character in text):
-        raise Refused("Enter an address like https://hooks.example.com/path, with no user name.")
+        raise Undeliverable(
+            "Enter an address like https://hooks.example.com/path, with no user name."
+        )
     with suppress(ValueError):
         _vet(url.host, "127.0.0.1" if url.host == "localhost" else url.host)
     return url
@@ -75,7 +77,7 @@ def _vet(host: str, text: str) -> None:
     )
     allowed = any(address in block for block in settings.WEBHOOK_ALLOW)
     if not allowed and (special or not address.is_global):
-        raise Refused(
+        raise Undeliverable(
             f"{host} is a private address. "
             "Whoever runs this site can allow it with MANYARMS_WEBHOOK_ALLOW."
         )

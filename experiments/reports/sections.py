@@ -8,17 +8,23 @@ from experiments.access.links import link_to
 from experiments.dashboard import figures
 from experiments.measuring import reading
 from experiments.measuring.shapes import ArmResult, BucketResult, Diversity, Results
-from experiments.models import Experiment
+from experiments.models import Experiment, Phase
 
 MOST_ARMS = 6
 COLOURS = {"better": "#009e73", "worse": "#d55e00", "withheld": "#e69f00"}
 DIVERSITY: dict[str, Callable[[Diversity], str]] = {
     "Entropy": lambda each: figures.number(each.entropy),
-    "Coverage": lambda each: figures.percent(each.coverage, 0),
+    "Coverage": lambda each: figures.percent(each.equal_coverage or each.coverage, 0),
     "Gini": lambda each: figures.number(each.gini and round(each.gini, 3)),
     "ILAD": lambda each: figures.number(each.ilad),
 }
 
+STAGE_NAMES = {
+    f"Bucket {Phase.MOVED}": "Rollout: units moved to the winner",
+    f"Bucket {Phase.UNMOVED}": "Rollout: units on the baseline",
+}
+
+Periods = Mapping[str, tuple[datetime, datetime]]
 Counted = BucketResult | ArmResult
 
 
@@ -32,6 +38,7 @@ class Group:
 class Section:
     experiment: Experiment
     results: Results
+    health: list[tuple[str, str]]
     columns: list[str]
     groups: list[Group]
     note: str
@@ -50,45 +57,55 @@ class Section:
     def colour(self) -> str:
         return COLOURS.get(self.results.headline.verdict, "#7a7f8f")
 
-    @property
-    def health(self) -> list[tuple[str, str]]:
-        results = self.results
-        lines = [("Out of date", results.error)] if results.error else []
-        for level, label in (("alarm", "Health alarm"), ("notice", "Health")):
-            lines += [(label, check.message) for check in results.health if check.level == level]
-        calm = "All checks pass." if results.health else "Nothing to check yet."
-        return lines or [("Health", calm)]
 
-
-def section_of(
-    experiment: Experiment, periods: Mapping[str, tuple[datetime, datetime]], zone: str
-) -> Section:
+def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
     results, phase = reading.results_of(experiment), reading.test_phase(experiment)
+    counted = _by_name(results.buckets).values()
+    lists = any(each.diversity and each.diversity.ilad is not None for each in counted)
+    measures = [name for name in DIVERSITY if lists or name != "ILAD"]
+    groups = _groups(phase, results, periods, "Whole run", measures)
+    health = _health(results) or [
+        ("Health", "All checks pass." if results.health else "Nothing to check yet.")
+    ]
+    notes = [f"Figures as of {figures.moment(results.as_of, zone)}."] if results.as_of else []
+    notes.append(f"The verdict is at {figures.share(results.confidence)} confidence.")
+    if len(results.buckets) == 1 and (count := results.buckets[0].arm_count) > MOST_ARMS:
+        notes.append(f"{MOST_ARMS} of {count:,} arms are listed.")
+    if phase and phase.ended_at:
+        notes.append(f"The test's figures end on {figures.moment(phase.ended_at, zone)}.")
+    if (stage := experiment.phase) and (rollout := stage.rollout):
+        current = reading.results_of(experiment, stage)
+        reach = f"{rollout} is served to {figures.share(stage.share)} of units."
+        health += [("Rollout", rollout.reason or reach), *_health(current)]
+        for group in _groups(stage, current, periods, "This stage", measures):
+            groups.append(Group(STAGE_NAMES.get(group.name, group.name), group.rows))
+    columns = ["Shown", "CTR", *measures]
+    return Section(experiment, results, health, columns, groups, " ".join(notes))
+
+
+def _health(results: Results) -> list[tuple[str, str]]:
+    lines = [("Out of date", results.error)] if results.error else []
+    for level, label in (("alarm", "Health alarm"), ("notice", "Health")):
+        lines += [(label, check.message) for check in results.health if check.level == level]
+    return lines
+
+
+def _groups(
+    phase: Phase | None, results: Results, periods: Periods, whole: str, measures: list[str]
+) -> list[Group]:
     spans = {
         label: _by_name(reading.buckets_between(phase, *ends) if phase else [])
         for label, ends in periods.items()
     }
-    whole = spans["Whole run"] = _by_name(results.buckets)
-    names = [f"Bucket {bucket.key}" for bucket in results.buckets]
-    notes = [f"Figures as of {figures.moment(results.as_of, zone)}."] if results.as_of else []
-    notes.append(f"The verdict is at {figures.share(results.confidence)} confidence.")
-    if len(results.buckets) == 1:
-        (only,) = results.buckets
-        names += [f"Arm {arm.key}" for arm in only.arms[:MOST_ARMS]]
-        if (count := max(only.arm_count, len(only.arms))) > MOST_ARMS:
-            notes.append(f"{MOST_ARMS} of {count:,} arms are listed.")
-    if phase and phase.ended_at:
-        notes.append(f"Counting ended on {figures.moment(phase.ended_at, zone)}.")
-    lists = any(each.diversity and each.diversity.ilad is not None for each in whole.values())
-    measures = [name for name in DIVERSITY if lists or name != "ILAD"]
-    groups = [
+    spans[whole] = _by_name(results.buckets)
+    return [
         Group(name, [(label, _cells(found.get(name), measures)) for label, found in spans.items()])
-        for name in names
+        for name in list(spans[whole])[: max(len(results.buckets), 1 + MOST_ARMS)]
     ]
-    return Section(experiment, results, ["Shown", "CTR", *measures], groups, " ".join(notes))
 
 
 def _by_name(buckets: Sequence[BucketResult]) -> dict[str, Counted]:
+    """With one bucket the verdict is between its arms, so they are listed too."""
     arms = buckets[0].arms if len(buckets) == 1 else []
     return {
         **{f"Bucket {bucket.key}": bucket for bucket in buckets},

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from experiments import sql
 from experiments.reports import mail, webhooks
-from experiments.reports.errors import NotDelivered, Refused
+from experiments.reports.errors import NotDelivered, Undeliverable
 from experiments.reports.models import Delivery
 from experiments.reports.report import report_mail
 
@@ -27,12 +27,12 @@ def wait_after(attempts: int) -> timedelta:
     return timedelta(seconds=min(15 * 2 ** (attempts - 1), 3600))
 
 
-def deliver_due() -> None:
+def deliver_due(channel: str) -> None:
     """Stops after a while, so that other tasks get a turn. Scheduled reports go last."""
     stop = time.monotonic() + RUN_SECONDS
     due = Delivery.objects.filter(state=State.PENDING, next_attempt_at__lte=timezone.now())
     order = (F("period_end").asc(nulls_first=True), "next_attempt_at", "pk")
-    for pk in due.order_by(*order).values_list("pk", flat=True)[:1000]:
+    for pk in due.filter(channel=channel).order_by(*order).values_list("pk", flat=True)[:1000]:
         if delivery := _claim(pk):
             _attempt(delivery)
         if time.monotonic() > stop:
@@ -56,7 +56,7 @@ def _attempt(delivery: Delivery) -> None:
     ours = Delivery.objects.filter(pk=delivery.pk, state=State.PENDING, attempts=delivery.attempts)
     try:
         if delivery.attempts > MAX_ATTEMPTS:
-            raise Refused("The worker stopped during the last attempt.")
+            raise Undeliverable("The worker stopped during the last attempt.")
         if not delivery.body:
             delivery.body = _report_body(delivery)
             ours.update(body=delivery.body)
@@ -73,13 +73,13 @@ def _attempt(delivery: Delivery) -> None:
         else:
             reason = "It could not be written or sent. The cause is in the site's log."
             logger.exception("Delivery %s failed", delivery.pk)
-        final = isinstance(error, Refused) or delivery.attempts >= MAX_ATTEMPTS
+        final = isinstance(error, Undeliverable) or delivery.attempts >= MAX_ATTEMPTS
         ours.update(**(_ended(delivery, State.FAILED) if final else {}), error=reason)
 
 
 def _report_body(delivery: Delivery) -> bytes:
     if delivery.report is None or delivery.period_end is None:
-        raise Refused("Its subscription has ended.")
+        raise Undeliverable("Its subscription has ended.")
     return report_mail(delivery.report, delivery.period_end).mime(delivery.to)
 
 

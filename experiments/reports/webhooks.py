@@ -14,7 +14,7 @@ from experiments.access.audit import Actor, audit
 from experiments.access.tokens import digest_of
 from experiments.models import Project
 from experiments.reports import outbound, outbox
-from experiments.reports.errors import NotDelivered, Refused
+from experiments.reports.errors import NotDelivered, Undeliverable
 from experiments.reports.mail import one_line
 from experiments.reports.models import Delivery, Webhook
 
@@ -27,7 +27,7 @@ def webhook_create(*, project: Project, actor: Actor, **fields: Any) -> Webhook:
     webhook.clean_fields()
     try:
         outbound.checked(webhook.url)
-    except Refused as error:
+    except Undeliverable as error:
         raise ValidationError({"url": str(error)}) from None
     if project.webhooks.count() >= MAX_WEBHOOKS:
         raise ValidationError(f"A project takes at most {MAX_WEBHOOKS} webhooks.")
@@ -77,7 +77,7 @@ def call_of(webhook: Webhook, title: str, data: dict[str, Any], **fields: Any) -
 
 def call(delivery: Delivery) -> None:
     if delivery.webhook is None:
-        raise Refused("Its webhook was deleted.")
+        raise Undeliverable("Its webhook was deleted.")
     body, stamp = bytes(delivery.body), str(int(time.time()))
     name = f"msg_{digest_of(f'{delivery.key}:{delivery.created_at.timestamp()}')[:32]}"
     secret = base64.b64decode(delivery.webhook.secret.removeprefix("whsec_"))
@@ -93,7 +93,7 @@ def call(delivery: Delivery) -> None:
     if not 200 <= status < 300:
         passing = status >= 500 or status in (408, 425, 429)
         note = " Redirects are not followed." if 300 <= status < 400 else ""
-        raise (NotDelivered if passing else Refused)(f"The webhook answered {status}.{note}")
+        raise (NotDelivered if passing else Undeliverable)(f"The webhook answered {status}.{note}")
 
 
 def _described(webhook: Webhook) -> dict[str, Any]:

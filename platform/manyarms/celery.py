@@ -11,7 +11,7 @@ QUEUES = ("live", "slow")
 
 def _configuration() -> dict[str, Any]:
     return {
-        "imports": ["experiments.tasks"],
+        "imports": ["experiments.tasks", "experiments.reports.tasks"],
         "task_routes": {"experiments.live.*": {"queue": "live"}},
         "task_default_queue": "slow",
         # On the database, `migrate` makes the queues; declaring one again would lock its table.

@@ -1,0 +1,19 @@
+from celery import shared_task
+
+from experiments import sql
+from experiments.reports import alerts, outbox, scheduling, sending
+
+
+@shared_task(name="experiments.reports.send")
+def send(channel: str) -> None:
+    """One thread a channel, so a server that hangs holds up neither the other nor the worker."""
+    alerts.queue_alerts()
+    scheduling.queue_reports()
+    with sql.alone(f"send {channel}") as mine:
+        if mine:
+            sending.deliver_due(channel)
+
+
+@shared_task(name="experiments.reports.prune")
+def prune() -> None:
+    outbox.prune()
