@@ -5,6 +5,8 @@ from collections import defaultdict
 
 import django.db
 
+from experiments.services.arms import arms_adopt
+from experiments.services.errors import Refused
 from experiments.serving.database import Connection
 from experiments.serving.http import Refusal, Unavailable
 from manyarms_sdk.wire import Candidate
@@ -31,11 +33,8 @@ def _adopt_all(offers: list[Offer]) -> list[Refusal | None]:
 
 
 def _adopt(experiment_id: int, candidates: list[Candidate]) -> Refusal | None:
-    from experiments.services.arms import arms_adopt
-    from experiments.services.errors import Refused
-
     try:
         arms_adopt(experiment_id, candidates)
     except Refused as error:
-        return Refusal(400, "candidates", str(error))
+        return Refusal(error.status, "candidates", error.message)
     return None

@@ -51,7 +51,7 @@ def add_fast_path(document: dict[str, Any]) -> None:
     }
 
 
-def _operation(path: str, route: Route, schema_of: dict[type[Any], Any]) -> dict[str, Any]:
+def _operation(path: str, route: Route, schema_of: dict[Any, Any]) -> dict[str, Any]:
     def content(kind: type[Any]) -> dict[str, Any]:
         media = "application/problem+json" if kind is wire.Problem else "application/json"
         return {"content": {media: {"schema": dict(schema_of[kind])}}}

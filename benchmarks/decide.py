@@ -1,0 +1,154 @@
+"""`decide` over HTTP beside `assign`, and how soon a click reaches decisions.
+
+Every request is from a new unit and is committed before its reply. The real worker is running, and
+shares this machine with PostgreSQL and the load generator.
+"""
+
+import json
+import random
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import psycopg
+
+from benchmarks import loads
+from benchmarks.harness import Load, Report
+from benchmarks.loads import ASSIGN, TARGETING, median, new_units, post, until_idle
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+
+ROUNDS, SECONDS, FEEDBACK_SECONDS = 3, 4, 20
+ARMS, CANDIDATES, SLOTS, MANY_ARMS = 1000, 200, 10, 100_000
+POLICY = "linucb"
+
+chance = random.Random(1)
+probes = (f"probe-{number}" for number in count())
+
+
+def arms(start: int, stop: int) -> list[dict]:
+    return [{"key": f"item-{n}", "categories": [f"topic-{n % 20}"]} for n in range(start, stop)]
+
+
+def request(key: str, unit: str, candidates: int | None) -> dict:
+    context = {
+        "country": chance.choice(["US", "CA", "GB", "DE"]),
+        "device": chance.choice(["phone", "tablet", "desktop"]),
+        "age": chance.randint(18, 80),
+        "visits": chance.randint(0, 50),
+    }
+    body = {"experiment": key, "unit": unit, "context": context, "count": SLOTS}
+    if candidates:
+        body["candidates"] = [f"item-{n}" for n in chance.sample(range(ARMS), candidates)]
+    return body
+
+
+def decide_load(site: Site, key: str, candidates: int | None, seconds: int) -> Load:
+    bodies = [json.dumps(request(key, "{unit}", candidates)) for _ in range(100)]
+    return new_units(f"{site.url}/api/v1/decide", bodies, loads.server_key(site), seconds)
+
+
+def click(site: Site, key: str, candidates: int | None) -> str:
+    """Ask for a slate as a new unit, and click on one of its arms. Gives the unit."""
+    unit = next(probes)
+    decision = post(site, "decide", **request(key, unit, candidates))
+    arm = chance.choice(decision["arms"])["arm"]
+    event = {"name": "click", "unit": unit, "decision_id": decision["decision_id"], "arm": arm}
+    post(site, "events", events=[event])
+    return unit
+
+
+def feedback_waits(site: Site, key: str, candidates: int | None, seconds: float) -> list[float]:
+    """For clicks sent over `seconds`: the wait until a decision's model has learnt from each.
+
+    A click's reward and the model that has learnt it are one commit. So the model's version is read
+    when the reward appears, and the wait ends with the first decision logged at that version.
+    """
+    sent: dict[str, float] = {}
+    needs: dict[str, int] = {}
+    waits = []
+    ends = time.monotonic() + seconds
+    with psycopg.connect(site.database_url, autocommit=True) as database:
+
+        def step() -> bool:
+            if (now := time.monotonic()) < ends:
+                sent[click(site, key, candidates)] = now
+            waiting = [unit for unit in sent if unit not in needs]
+            needs.update(database.execute(_LEARNT, [key, waiting]).fetchall())
+            post(site, "decide", **request(key, unit := next(probes), candidates))
+            now = time.monotonic()
+            [(version,)] = database.execute(_LOGGED, [key, unit]).fetchall()
+            for served in [unit for unit in needs if needs[unit] <= version]:
+                waits.append(now - sent.pop(served))
+                del needs[served]
+            return now > ends and not sent
+
+        wait_until(step, timeout=seconds + 300, interval=0.05)
+    return waits
+
+
+_LEARNT = """
+SELECT w.unit, m.version FROM experiments_experiment e
+JOIN experiments_bucket b ON b.experiment_id = e.id
+JOIN experiments_policymodel m ON m.bucket_id = b.id
+JOIN experiments_series s ON s.phase_id = e.phase_id AND s.metric = 'ctr' AND e.key = %s,
+unnest(%s::text[]) AS t(unit),
+LATERAL (SELECT unit FROM showing WHERE series_id = s.id AND unit = t.unit AND y > 0 LIMIT 1) w"""
+_LOGGED = """
+SELECT model_version FROM decision
+WHERE phase_id = (SELECT phase_id FROM experiments_experiment WHERE key = %s) AND unit = %s"""
+
+
+def show_waits(report: Report, name: str, waits: list[float]) -> None:
+    report.add(f"{name}, median of {len(waits)}", statistics.median(waits), "s")
+    report.add(f"{name}, p95", loads.p95(waits), "s", at_most=2)
+
+
+def slates(site: Site, report: Report) -> None:
+    loads.start(site, "headline", targeting=TARGETING)
+    loads.start(site, "feed", arms(0, ARMS), mode="per_request", buckets=loads.one_bucket(POLICY))
+    for _ in range(200):  # A model that has learnt nothing might be quicker to serve from.
+        click(site, "feed", CANDIDATES)
+    assigned, decided = [], []
+    for seconds in (2, *[SECONDS] * ROUNDS):
+        until_idle(site)
+        url, key = f"{site.url}/api/v1/assign", loads.server_key(site)
+        assigned.append(new_units(url, [ASSIGN % "headline"], key, seconds))
+        until_idle(site)
+        decided.append(decide_load(site, "feed", CANDIDATES, seconds))
+    assign, decide = (median(found[1:], "per_second") for found in (assigned, decided))
+    report.add("assign", assign, "requests/s")
+    report.add(f"decide, {SLOTS} of {CANDIDATES} by {POLICY}", decide, "requests/s")
+    report.add("decide, p99", median(decided[1:], "p99_ms"), "ms")
+    report.add("decide over assign", decide / assign, "×", at_least=0.25)
+
+    until_idle(site)
+    with ThreadPoolExecutor(1) as background:
+        load = background.submit(decide_load, site, "feed", CANDIDATES, FEEDBACK_SECONDS + 2)
+        waits = feedback_waits(site, "feed", CANDIDATES, FEEDBACK_SECONDS)
+    report.add("decide, while feedback is timed", load.result().per_second, "requests/s")
+    show_waits(report, "click to decisions under that load", waits)
+
+
+def many_arms(site: Site, report: Report) -> None:
+    loads.start(site, "shop", arms(0, ARMS), mode="per_request", buckets=loads.one_bucket(POLICY))
+    for first in range(ARMS, MANY_ARMS, 9000):
+        post(site, "experiments/shop/arms", arms=arms(first, min(first + 9000, MANY_ARMS)))
+    until_idle(site)
+    waits = feedback_waits(site, "shop", None, FEEDBACK_SECONDS)
+    show_waits(report, f"click to decisions with {MANY_ARMS:,} arms", waits)
+    load = decide_load(site, "shop", None, SECONDS)
+    report.add(f"decide, {SLOTS} of all {MANY_ARMS:,} arms", load.per_second, "requests/s")
+
+
+def main() -> None:
+    report = Report("Decide")
+    with Site() as site:
+        slates(site, report)
+        many_arms(site, report)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,230 @@
+"""Assignment and event intake over HTTP, committed, with the real worker running.
+
+The peers are a plain DRF view, Unleash and a bare COPY. All of them, PostgreSQL and the load
+generator share this machine. Name parts to run only those: assign, learning, events, scale.
+"""
+
+import http.client
+import json
+import os
+import random
+import statistics
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+
+import httpx
+import psycopg
+
+from benchmarks import loads
+from benchmarks.harness import Load, Report
+from benchmarks.loads import ASSIGN, TARGETING, median, new_units, post, until_idle
+from benchmarks.peers.servers import free_port, running
+from benchmarks.peers.unleash import install, unleash
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+
+ROUNDS, SECONDS = 3, 4
+EXPERIMENTS, STORED = 200, 10_000_000
+EVENTS, BATCH, SENDERS, READERS = 200_000, 1000, 4, 50_000
+BURSTS = 20
+
+
+def assign_load(site: Site, keys: list[str], seconds: int = SECONDS) -> Load:
+    bodies = [ASSIGN % key for key in keys]
+    return new_units(f"{site.url}/api/v1/assign", bodies, loads.server_key(site), seconds)
+
+
+def alternately(site: Site, runs: dict[str, Callable[[int], Load]]) -> dict[str, list[Load]]:
+    """Each takes its turn in every round, after one round to warm up."""
+    found: dict[str, list[Load]] = {name: [] for name in runs}
+    for seconds in (2, *[SECONDS] * ROUNDS):
+        for name, run in runs.items():
+            found[name].append(run(seconds))
+            until_idle(site)
+    return {name: measured[1:] for name, measured in found.items()}
+
+
+def show(report: Report, name: str, measured: list[Load]) -> tuple[float, float]:
+    rate, p99 = median(measured, "per_second"), median(measured, "p99_ms")
+    report.add(name, rate, "requests/s")
+    report.add(f"{name}, p99", p99, "ms")
+    return rate, p99
+
+
+def assign(site: Site, report: Report) -> tuple[float, float]:
+    """Gives our rate and the p99 of Unleash."""
+    site.sql("CREATE TABLE plain_exposure (experiment text, unit text PRIMARY KEY, arm text)")
+    port = free_port()
+    plain = f"http://127.0.0.1:{port}/assign"
+    granian = [sys.executable, "-m", "granian", "--interface=wsgi", "--log-level=error"]
+    granian += ["--host=127.0.0.1", f"--port={port}", f"--workers={os.cpu_count()}"]
+    granian += ["--blocking-threads=4", "benchmarks.peers.plain_drf:application"]
+    env = site.env | {"DATABASE_URL": site.database_url}
+    with running(granian, plain, env), unleash(site) as (url, token):
+        path = "/api/frontend?userId={unit}&properties%5Bcountry%5D=US"
+        wait_until(lambda: serves_a_variant(url + path, token), interval=0.5)
+        found = alternately(
+            site,
+            {
+                "plain DRF view": lambda s: new_units(plain, [ASSIGN % "headline"], {}, s),
+                "Unleash": lambda s: new_units(url, [path], token, s),
+                "assign": lambda s: assign_load(site, ["headline"], s),
+            },
+        )
+    (drf, _), (peer, peer_p99), (ours, p99) = (show(report, *pair) for pair in found.items())
+    [(stored,)] = site.sql("SELECT count(*) FROM exposure")
+    assert stored >= sum(load.requests for load in found["assign"]), "exposures are missing"
+    report.add("assign over plain DRF", ours / drf, "×", at_least=8)
+    report.add("assign over Unleash", ours / peer, "×", at_least=6.3)
+    report.add("assign's p99 over Unleash's", p99 / peer_p99, "×", at_most=1)
+    return ours, peer_p99
+
+
+def serves_a_variant(url: str, token: dict[str, str]) -> bool:
+    toggles = httpx.get(url, headers=token, trust_env=False).json().get("toggles")
+    return bool(toggles) and toggles[0]["variant"]["name"] in ("a", "b")
+
+
+def scale(site: Site, report: Report, small: float, peer_p99: float) -> None:
+    keys = [f"scale-{number}" for number in range(EXPERIMENTS)]
+    for key in keys:
+        loads.start(site, key, targeting=TARGETING)
+    # Five exposures for each unit, with ids that the load's new ones fall among.
+    site.sql(
+        f"""
+        INSERT INTO exposure (phase_id, epoch_id, at, probability, unit, bucket, arm, attributes)
+        SELECT phases[1 + n % {EXPERIMENTS}], epochs[1 + n % {EXPERIMENTS}], now(), 0.5,
+            lpad(to_hex(n / 5 * {2**32 * 5 // STORED}::bigint), 8, '0') || '-' || n / 5,
+            'all', chr(97 + n % 2), '{{"country": "US"}}'
+        FROM (SELECT array_agg(p.id) AS phases, array_agg(p.epoch_id) AS epochs
+              FROM experiments_phase p JOIN experiments_experiment e ON e.phase_id = p.id
+              WHERE e.key LIKE 'scale-%') running,
+            LATERAL (SELECT generate_series(0, {STORED - 1}) AS n) numbers"""
+    )
+    with psycopg.connect(site.database_url, autocommit=True) as connection:
+        connection.execute("VACUUM ANALYZE exposure")
+    name = f"assign among {EXPERIMENTS} experiments and {STORED:,} exposures"
+    found = alternately(site, {name: lambda seconds: assign_load(site, keys, seconds)})
+    rate, p99 = show(report, name, found[name])
+    report.add("that rate over the empty site's", rate / small, "×", at_least=0.75)
+    report.add("that p99 over Unleash's", p99 / peer_p99, "×", at_most=1)
+
+
+def learning(site: Site, report: Report) -> None:
+    """From sending a burst of clicks until a new unit is drawn with the weights that it caused."""
+    waits = []
+    for burst in range(BURSTS):
+        key = f"burst-{burst}"
+        loads.start(site, key, buckets=loads.one_bucket("thompson"))
+        units = (f"{key}-{number}" for number in range(10**6))
+
+        def chance_of_b(key=key, units=units) -> float:
+            answer = post(site, "assign", experiment=key, unit=next(units))
+            return answer["probability"] if answer["arm"] == "b" else 1 - answer["probability"]
+
+        arms = {
+            f"u{n}": post(site, "assign", experiment=key, unit=f"u{n}")["arm"] for n in range(60)
+        }
+        time.sleep(random.random() / 2)  # Or every burst would meet the worker at the same point.
+        clicks = [{"name": "click", "unit": u, "experiment": key} for u in arms if arms[u] == "b"]
+        assert chance_of_b() < 0.95
+        began = time.monotonic()
+        post(site, "events", events=clicks)
+        wait_until(lambda: chance_of_b() >= 0.95, interval=0.03)
+        waits.append(time.monotonic() - began)
+    report.add("clicks to served weights, median", statistics.median(waits), "s")
+    report.add("clicks to served weights, p95", loads.p95(waits), "s", at_most=2)
+
+
+def events(site: Site, report: Report) -> None:
+    readers = [str(uuid.uuid4()) for _ in range(READERS)]
+    site.sql(
+        """WITH added AS (
+            INSERT INTO exposure (phase_id, epoch_id, at, probability, unit, bucket, arm)
+            SELECT p.id, p.epoch_id, now(), 0.5, unit, 'all', chr(97 + ascii(unit) %% 2)
+            FROM experiments_phase p JOIN experiments_experiment e ON e.phase_id = p.id,
+                unnest(%s::text[]) AS unit
+            WHERE e.key = 'headline' RETURNING phase_id, unit)
+        INSERT INTO touch (phase_id, since, units)
+        SELECT phase_id, now(), array_agg(unit) FROM added GROUP BY 1""",
+        [readers],
+    )
+    site.sql(
+        """CREATE TABLE bare_event (LIKE event, UNIQUE (project_id, unit, name, id));
+           ALTER TABLE bare_event DROP seq"""
+    )
+    rates = []
+    for _ in range(ROUNDS):
+        rows = [
+            {
+                "name": "click",
+                "unit": random.choice(readers),
+                "id": str(uuid.uuid4()),
+                "experiment": "headline",
+                "value": 1.5,
+            }
+            for _ in range(EVENTS)
+        ]
+        until_idle(site)
+        rates.append((EVENTS / bare_copy(site, rows), EVENTS / intake(site, rows)))
+    until_idle(site)
+    bare, ours = map(statistics.median, zip(*rates, strict=True))
+    report.add("bare COPY", bare, "rows/s")
+    report.add(f"events in batches of {BATCH:,}", ours, "events/s")
+    report.add("events over bare COPY", ours / bare, "×", at_least=0.5)
+
+
+def bare_copy(site: Site, rows: list[dict]) -> float:
+    """One COPY of text that is ready before the clock starts."""
+    now = datetime.now(UTC)
+    text = "".join(f"1\t{now}\t1\t{r['value']}\t{r['unit']}\tclick\t{r['id']}\n" for r in rows)
+    columns = "project_id, at, experiment_id, value, unit, name, id"
+    data = text.encode()
+    with psycopg.connect(site.database_url, autocommit=True) as connection:
+        began = time.monotonic()
+        with connection.cursor().copy(f"COPY bare_event ({columns}) FROM STDIN") as copy:
+            copy.write(data)
+        return time.monotonic() - began
+
+
+def intake(site: Site, rows: list[dict]) -> float:
+    bodies = [json.dumps({"events": rows[i : i + BATCH]}).encode() for i in range(0, EVENTS, BATCH)]
+    headers = loads.server_key(site)
+
+    def send(sender: int) -> None:
+        with closing(http.client.HTTPConnection("127.0.0.1", site.port)) as connection:
+            for body in bodies[sender::SENDERS]:
+                connection.request("POST", "/api/v1/events", body, headers)
+                assert json.load(connection.getresponse())["accepted"] == BATCH
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(SENDERS) as senders:
+        list(senders.map(send, range(SENDERS)))
+    return time.monotonic() - began
+
+
+def main() -> None:
+    parts = sys.argv[1:] or ["assign", "learning", "events", "scale"]
+    report = Report("Serving")
+    install()
+    with Site() as site:
+        loads.start(site, "headline", targeting=TARGETING)
+        if "assign" in parts or "scale" in parts:
+            ours, peer_p99 = assign(site, report)
+        if "learning" in parts:
+            learning(site, report)
+        if "events" in parts:
+            events(site, report)
+        if "scale" in parts:
+            scale(site, report, ours, peer_p99)
+    report.note(f"Rates are medians of {ROUNDS} rounds. wrk uses 64 connections.")
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

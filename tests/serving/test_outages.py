@@ -1,0 +1,30 @@
+import psycopg
+import pytest
+
+from tests.serving.calls import is_healthy
+from tests.support.waiting import wait_until
+
+
+def test_serving_reconnects_and_finds_the_edit_that_it_missed(calls, site):
+    key, other = calls.start(), calls.start()
+    before = calls.assign(key, "ana")
+    site.sql("UPDATE experiments_experiment SET state = 'paused' WHERE key = %s", [other])
+    site.sql(
+        """SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
+           WHERE application_name = 'manyarms serving'"""
+    )
+    assert calls.assign(key, "ana") == before
+    wait_until(lambda: calls.assign(other, "ana")["reason"] == "not_running")
+    assert is_healthy(site.url)
+
+
+@pytest.mark.slow
+def test_a_stalled_database_gets_a_503_and_nothing_is_acknowledged(calls, site):
+    key = calls.start()
+    with psycopg.connect(site.database_url) as blocker:
+        blocker.execute("LOCK exposure IN EXCLUSIVE MODE")
+        reply = site.api.post("/api/v1/assign", json={"experiment": key, "unit": "ana"})
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+        assert calls.post("events", events=[{"name": "view", "unit": "ana"}])["accepted"] == 1
+    assert calls.logged("exposure", key, "unit") == []
+    assert calls.assign(key, "ana")["enrolled"]
