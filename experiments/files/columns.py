@@ -54,6 +54,11 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def printable(name: str) -> str:
+    """Control characters spelled out: they command a terminal, and abort the chart renderer."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
 def listed(values: Sequence[str]) -> str:
     more = f" and {len(values) - NAMES_SHOWN} more" if len(values) > NAMES_SHOWN else ""
     return ", ".join(map(quoted, values[:NAMES_SHOWN])) + more

@@ -14,6 +14,8 @@ FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "wahr", "vrai", "verdadero"], "1"),
     **dict.fromkeys(["false", "f", "no", "n", "falsch", "faux", "falso"], "0"),
 }
+# $5, -$5 or 5 €, as a spreadsheet saves a column formatted as money.
+PRICE = r"^([+-]?)\p{Sc} ?(.+)$|^(.+?) ?\p{Sc}$"
 
 
 def spelled_plainly(cells: pl.Series) -> pl.Series:
@@ -29,6 +31,7 @@ class Numbers:
     mark: DecimalMark | None = None
     # Semicolons come from places where 1.234 may well mean a thousand and more.
     assume_point: bool = True
+    currency: str | None = None
 
     def __call__(self, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
@@ -49,13 +52,18 @@ class Numbers:
                 return values
 
         # The careful reading is slow, so it is done once for each spelling.
-        spellings = cells.unique().drop_nulls()
+        spellings = cells.unique(maintain_order=True).drop_nulls()
         text = spelled_plainly(spellings).str.replace("−", "-", literal=True).replace(FLAGS)
-        point, comma = _reading(text, ".", ","), _reading(text, ",", ".")
 
         def among(chosen: pl.Series) -> pl.Series:
             return cells.is_in(spellings.filter(chosen).implode())
 
+        signs = text.str.extract(r"(\p{Sc})")
+        if signs.null_count() < len(signs):
+            self.currency = self.currency or signs.drop_nulls()[0]
+            refuse(among(signs != self.currency), f"is not in {self.currency}, as earlier rows are")
+            text = text.str.replace(PRICE, "${1}${2}${3}")
+        point, comma = _reading(text, ".", ","), _reading(text, ",", ".")
         refuse(among(text.is_not_null() & point.is_null() & comma.is_null()), "is not a number")
         only_point = among(point.is_not_null() & comma.is_null())
         only_comma = among(comma.is_not_null() & point.is_null())

@@ -1,6 +1,7 @@
 """An analysis's lifts and their intervals, drawn in characters or as a Vega-Lite chart."""
 
 from experiments.files.analysis import Analysis
+from experiments.files.columns import printable
 from experiments.stats import Comparison
 
 COLOURS = {"better": "#1a7f37", "worse": "#cf222e", "no verdict": "#6e7781"}
@@ -37,7 +38,7 @@ def interval_chart(analysis: Analysis) -> dict[str, object]:
         result = found.comparison
         low, high = result.lift_interval or (None, None)
         values.append(
-            {"label": f"{found.metric}: {found.variant}", "lift": result.lift}
+            {"label": printable(f"{found.metric}: {found.variant}"), "lift": result.lift}
             | {"low": low, "high": high}
             | {"verdict": result.verdict if result.verdict in COLOURS else "no verdict"}
         )
@@ -53,7 +54,7 @@ def interval_chart(analysis: Analysis) -> dict[str, object]:
         },
     }
     return {
-        "title": title,
+        "title": printable(title),
         "width": 480,
         "height": {"step": 28},
         "data": {"values": values},

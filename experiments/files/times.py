@@ -18,6 +18,7 @@ DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y"] + [
 ]
 CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"]
 EITHER_ORDER = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4})")
+DAY_NUMBER = re.compile(r"\d{5}([.,]\d+)?")
 # Unix times from 1973 to 2286, in seconds; the same in finer units has 3, 6 or 9 more digits.
 UNIX_SECONDS = (1e8, 1e10)
 HINT = "write it like 2024-01-31 14:05:00"
@@ -78,6 +79,8 @@ class Times:
             if iso[spelling] is None:
                 unclear = self.day_first is None and EITHER_ORDER.fullmatch(spelling)
                 problem = "may have its day or its month first" if unclear else "is not a date"
+                if DAY_NUMBER.fullmatch(spelling):
+                    problem = "looks like a spreadsheet's day number, from a cell not set to a date"
                 refuse(dates == spelling, f"{problem}; {HINT}")
         dates = dates.replace_strict(iso, default=None, return_dtype=pl.String)
         return dates + " " + clocks.fill_null("00:00").str.replace(r" ?(utc|gmt|z)$", "+00:00")

@@ -276,3 +276,15 @@ def test_the_open_bandit_logs_read(shared_data):
     columns = {"at": Column("timestamp", "time"), "click": Column("click", "flag")}
     assert source.read(columns)["click"].sum() == 69
     assert source.names()[:2] == ["timestamp", "item_id"]
+
+
+def test_money_is_read_as_long_as_it_is_in_one_currency():
+    assert values("number", "$1,234.50", "-$5", "$ 2", "7") == [1234.5, -5, 2, 7]
+    assert values("number", "1.234,50 €", "-5€") == [1234.5, -5]
+    with pytest.raises(FileError, match=r"row 3.*'£2' is not in \$"):
+        values("number", "$1", "£2")
+
+
+def test_a_spreadsheets_day_number_is_named():
+    with pytest.raises(FileError, match="day number"):
+        values("time", "45296.375")

@@ -1,6 +1,8 @@
 """`manyarms analyze`. Libraries are imported where they are needed: they are most of a run."""
 
+import io
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -109,6 +111,7 @@ def _show(analysis: "Analysis", confidence: float) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    from experiments.files.columns import printable
     from experiments.files.plots import interval_bar, widest_lift
 
     def grid(*headers: str) -> Table:
@@ -126,12 +129,12 @@ def _show(analysis: "Analysis", confidence: float) -> None:
     shown = None
     for found in analysis.findings:
         result = found.comparison
-        metric = "" if found.metric == shown else _printable(found.metric)
+        metric = "" if found.metric == shown else printable(found.metric)
         if metric:
-            figures.add_row(metric, _printable(found.baseline), _number(result.baseline_mean))
+            figures.add_row(metric, printable(found.baseline), _number(result.baseline_mean))
         shown, arm, (verdict, style) = (
             found.metric,
-            _printable(found.variant),
+            printable(found.variant),
             VERDICTS[result.verdict],
         )
         figures.add_row("", arm, *_figures(result), Text(verdict, style))
@@ -143,10 +146,13 @@ def _show(analysis: "Analysis", confidence: float) -> None:
             Text(interval_bar(result, reach, PLOT_HALF_WIDTH), style),
         )
 
+    # A pipe in an old code page cannot carry every name, or the plot's lines.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 200
-    sizes = ", ".join(f"{_printable(arm)} {count:,}" for arm, count in analysis.units.items())
+    sizes = ", ".join(f"{printable(arm)} {count:,}" for arm, count in analysis.units.items())
     console.print(f"{analysis.rows:,} rows. Units: {sizes}.", "", figures, "", lifts, "", sep="\n")
     for line in _footnotes(analysis):
         console.print(line, soft_wrap=True)
@@ -181,11 +187,6 @@ def _number(value: float | None, sign: str = "") -> str:
     if value is None:
         return "-"
     return f"{value:{sign},.1f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}.4g}"
-
-
-def _printable(name: str) -> str:
-    """A name from the file must not be able to send commands to the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 
 def _save_plot(analysis: "Analysis", path: Path) -> None:

@@ -1,0 +1,59 @@
+"""Seeded slices of benchmarks/statistics.py."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import verdicts as sim
+from experiments.stats import Cell, compare, plan
+from experiments.stats.boundary import Design
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+def test_the_simulation_judges_as_compare_does(rng):
+    [runs] = sim.World("thompson", 300_000, lift=0.1, drift=True, looks=20).simulate(12, rng)
+    simulated = sim.Looks.of(runs).verdicts(Design())
+    assert 0 < simulated.mean() < 1
+    for run, look in np.ndindex(simulated.shape):
+        p, n, y = (table[run, :, : look + 1] for table in runs)
+        groups = (list(map(Cell, p[arm], n[arm], y[arm], y[arm])) for arm in (0, 1))
+        verdict = compare(*groups).verdict
+        assert simulated[run, look] == {"better": 1, "worse": -1}.get(verdict, 0)
+
+
+@pytest.mark.parametrize("allocation", ["even", "ramp", "thompson", "ucb"])
+def test_peeking_at_a_drifting_a_a_test_is_safe(allocation, rng):
+    world = sim.World(allocation, 400_000, drift=True, looks=100)
+    batches = list(world.simulate(2000, rng))
+    assert 0 < np.mean([sim.any_verdict(runs) for runs in batches]) <= 0.05
+    assert sim.rival_verdicts(batches[0], None).any(axis=1).mean() > 0.25
+    five = replace(world, arms=5, users=1_000_000).simulate(750, rng)
+    assert np.mean([sim.any_verdict(runs) for runs in five]) <= 0.05
+
+
+def test_heavy_repeat_users_need_a_row_each(rng):
+    by_unit, by_request = sim.repeat_users(200, rng)
+    assert by_unit < 0.08 < 0.2 < by_request
+
+
+@pytest.mark.parametrize("method", ["planned", "open_ended", "fixed_horizon"])
+def test_the_planned_size_gives_four_wins_in_five(method, rng):
+    size = plan(0.03, method=method).units
+    looks = 1 if method == "fixed_horizon" else 200
+    wins = [
+        sim.users_at_win(sim.Looks.of(runs).verdicts(Design(method=method)), runs.users) <= size
+        for runs in sim.World("even", size, lift=0.1, looks=looks).simulate(2000, rng)
+    ]
+    assert np.mean(wins) == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize("quantile", [0.5, pytest.param(0.95, marks=pytest.mark.slow)])
+def test_a_quantiles_interval_covers_it_though_a_units_values_are_alike(quantile, rng):
+    missed, false_verdicts = sim.quantile_errors(quantile, 120, rng)
+    assert missed <= 0.11
+    assert false_verdicts <= 0.05
