@@ -210,7 +210,7 @@ def test_times_are_read_in_the_given_zone_unless_they_state_their_own(cell):
     [
         ("01/02/2024", "its day or its month first"),
         ("01-02-03 10:00:00", "not a date"),
-        ("45322", "not a date"),
+        ("45322", "day number"),
         ("2024-01-31 25:00", "not a date or time"),
         ("2024-10-27 02:30:00", "when the clocks change"),
     ],
@@ -283,8 +283,3 @@ def test_money_is_read_as_long_as_it_is_in_one_currency():
     assert values("number", "1.234,50 €", "-5€") == [1234.5, -5]
     with pytest.raises(FileError, match=r"row 3.*'£2' is not in \$"):
         values("number", "$1", "£2")
-
-
-def test_a_spreadsheets_day_number_is_named():
-    with pytest.raises(FileError, match="day number"):
-        values("time", "45296.375")
