@@ -2,9 +2,10 @@
 
 from allauth.account import views as account
 from allauth.socialaccount import views as social
-from allauth.socialaccount.providers.openid_connect import views as oidc
 from csp.decorators import csp_replace
 from django.urls import path, re_path
+
+from experiments.access.views import single_sign_on as oidc
 
 # Browsers hold a form's redirects to `form-action` too, and a provider may use any host.
 _login = csp_replace({"form-action": None})(account.login)

@@ -5,6 +5,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from experiments.dashboard.charts.theme import SERIES, Spec
+from experiments.files.columns import printable
 from experiments.measuring.shapes import BucketResult, Moment
 
 _FRAME = {"height": 230, "padding": 8}
@@ -21,7 +22,7 @@ def charts_of(
     if len({row["at"] for row in rows}) > 1:
         yield _over_time(rows, keys), f"CTR so far of each {'arm' if by_arm else 'bucket'}, by time"
     points = [
-        {"key": bucket.key, "ctr": bucket.ctr, "entropy": bucket.diversity.entropy}
+        {"key": printable(bucket.key), "ctr": bucket.ctr, "entropy": bucket.diversity.entropy}
         for bucket in buckets[: len(SERIES)]
         if bucket.ctr is not None and bucket.diversity.entropy is not None
     ]
@@ -41,11 +42,14 @@ def _history(
         # Vega knows no zones, so it gets the reader's clock as if that were UTC.
         at = f"{moment.at.astimezone(zone):%Y-%m-%dT%H:%M:%S}Z"
         yield from (
-            {"at": at, "key": key, "ctr": ctrs[key]} for key in keys if ctrs.get(key) is not None
+            {"at": at, "key": printable(key), "ctr": ctrs[key]}
+            for key in keys
+            if ctrs.get(key) is not None
         )
 
 
 def _colour(keys: list[str]) -> Spec:
+    keys = list(map(printable, keys))
     return {"field": "key", "title": None, "scale": {"domain": keys}, "legend": {"columns": 4}}
 
 

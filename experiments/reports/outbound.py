@@ -6,6 +6,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from ssl import SSLContext
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpcore
 import httpx
@@ -31,7 +32,9 @@ def checked(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
         valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536
-    except (httpx.InvalidURL, UnicodeError):
+        # httpx would escape a stray bracket into the host's name.
+        urlsplit(text)
+    except (httpx.InvalidURL, ValueError):
         valid = False
     if not valid or url.userinfo or any(character.isspace() for character in text):
         raise Undeliverable(

@@ -1,6 +1,6 @@
 """Write the report that a subscription asks for."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from django.db.models import Q, QuerySet
@@ -30,7 +30,9 @@ def report_mail(report: ReportSubscription, end: datetime) -> Mail:
     """For the period up to `end`. The verdict and the whole run are as they stand now."""
     start = timetable.period_start(report, end)
     labels = ("This week", "Week before") if report.weekly else ("This day", "Day before")
-    spans = ((start, end), (timetable.period_start(report, start), start))
+    # Counts are kept by the hour, and a report for now should hold the hour that is under way.
+    until = end if timetable.is_scheduled(report, end) else end + timedelta(hours=1)
+    spans = ((start, until), (timetable.period_start(report, start), start))
     periods = dict(zip(labels, spans, strict=True))
     experiments = _covered(report, start)
     sections = [
@@ -78,7 +80,8 @@ def _covered(report: ReportSubscription, start: datetime) -> QuerySet[Experiment
 
 
 def _draw(section: Section, zone: str) -> dict[str, bytes]:
-    phase, images = reading.test_phase(section.experiment), {}
+    images: dict[str, bytes] = {}
+    phase = reading.test_phase(section.experiment)
     moments = reading.moments_of(phase) if phase else []
     for spec, description in charts_of(section.results.buckets, moments, zone):
         name = f"chart-{section.experiment.pk}-{len(images)}@manyarms"

@@ -81,8 +81,8 @@ def subscriptions_end(*, project: Project, user: User, actor: Actor) -> None:
 
 
 def subscription_of(token: str) -> AnySubscription | None:
-    found = (model.objects.filter(token=token).first() for model in MODELS)
-    return next(filter(None, found), None)
+    report = ReportSubscription.objects.filter(token=token).first()
+    return report or AlertSubscription.objects.filter(token=token).first()
 
 
 def _cancel_waiting(subscription: AnySubscription) -> None:

@@ -18,9 +18,13 @@ def due_before(subscription: ReportSubscription, at: datetime) -> datetime:
     return max(due for due in _around(subscription, at) if due < at)
 
 
+def is_scheduled(subscription: ReportSubscription, at: datetime) -> bool:
+    return at in _around(subscription, at)
+
+
 def period_start(subscription: ReportSubscription, end: datetime) -> datetime:
     """A scheduled period starts where the last ended. Any other is a plain day or week."""
-    if end in _around(subscription, end):
+    if is_scheduled(subscription, end):
         return due_before(subscription, end)
     return end - timedelta(days=7 if subscription.weekly else 1)
 

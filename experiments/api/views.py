@@ -1,0 +1,93 @@
+"""What the API answers with."""
+
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from experiments.measuring.shapes import Summary
+from experiments.models import Experiment, Job, Rollout
+from experiments.services.arms import arm_fields
+from experiments.services.experiments import settings_of
+from experiments.services.rollouts import rollout_of
+from experiments.services.specs import ExperimentSpec, Stage
+from manyarms_sdk.config import State
+
+ARMS_SHOWN = 1000
+
+
+class RolloutView(Struct):
+    bucket: str
+    arm: str
+    state: Literal["active", "complete", "halted", "undone"]
+    stages: list[Stage]
+    stage: int
+    holdback: float
+    next_stage_at: datetime | None
+    automatic: bool
+    reason: str
+
+
+class ExperimentView(ExperimentSpec, kw_only=True):
+    """`arms` holds the first 1,000. The added fields are ignored if they are sent back."""
+
+    state: State
+    kind: Literal["live", "imported", "holdout"]
+    epoch: int | None
+    rollout: RolloutView | None
+    created_at: datetime
+    started_at: datetime | None
+    stopped_at: datetime | None
+    archived_at: datetime | None
+
+
+READ_ONLY = set(ExperimentView.__struct_fields__) - set(ExperimentSpec.__struct_fields__)
+
+
+class ExperimentLine(Struct):
+    key: str
+    name: str
+    mode: str
+    state: State
+    kind: str
+    created_at: datetime
+    archived_at: datetime | None
+    summary: Summary
+
+
+class Written(Struct):
+    added: int
+    updated: int
+
+
+class JobView(Struct):
+    id: int
+    kind: str
+    state: Literal["queued", "running", "done", "failed", "cancelled"]
+    progress: float
+    result: Any
+    error: str
+
+
+T = TypeVar("T")
+
+
+def view_of(row: object, kind: type[T]) -> T:
+    """A struct from the attributes of the same names."""
+    return msgspec.convert(row, kind, from_attributes=True)
+
+
+def job_view(job: Job) -> JobView:
+    return JobView(job.pk, job.kind, str(job.state), job.progress, job.result, job.error)  # type: ignore[arg-type]
+
+
+def experiment_view(experiment: Experiment) -> ExperimentView:
+    rollout: Rollout | None = rollout_of(experiment)
+    fields = settings_of(experiment) | {name: getattr(experiment, name, None) for name in READ_ONLY}
+    fields |= {
+        "arms": [arm_fields(arm) for arm in experiment.arms.all()[:ARMS_SHOWN]],
+        "epoch": experiment.phase.epoch_id if experiment.phase else None,
+        "rollout": rollout and {n: getattr(rollout, n) for n in RolloutView.__struct_fields__},
+    }
+    return ExperimentView(**fields)
