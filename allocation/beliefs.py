@@ -23,6 +23,7 @@ class Beliefs(NamedTuple):
     spread: Floats
     evidence: Floats
     credit: Floats
+    strength: float
     prior_spread: float
     binary: bool
     arms: int
@@ -35,6 +36,13 @@ class Beliefs(NamedTuple):
 
     def category_rows(self, category: Ints) -> Ints:
         return self.arms + self.categories + category
+
+    def optimism(self) -> Floats:
+        """As in KL-UCB+: the smaller a row's share of all evidence, the more spreads it gets."""
+        known = self.evidence + self.strength
+        total = max(self.evidence[: self.arms].sum() + min(self.arms, 8) * self.strength, 1.0)
+        bonus: Floats = self.spread * np.sqrt(2 * np.log(np.maximum(total / known, 1.0)))
+        return bonus
 
     def as_reward(self, location: Floats) -> Floats:
         return np.sin(location.clip(0, math.pi / 2)) ** 2 if self.binary else location
@@ -101,7 +109,16 @@ def believe(summary: Summary, table: ArmTable, prior_clicks: float) -> Beliefs:
         location, prior_spread = mean, math.sqrt(whole.variance / strength)
     spread = np.sqrt(noise / (evidence + strength))
     return Beliefs(
-        mean, location, spread, evidence, credit, prior_spread, whole.binary, len(table), categories
+        mean,
+        location,
+        spread,
+        evidence,
+        credit,
+        strength,
+        prior_spread,
+        whole.binary,
+        len(table),
+        categories,
     )
 
 

@@ -21,7 +21,7 @@ BLANK = "no context"
 MAX_VALUE, MAX_DEPTH, MAX_NAME = 1e15, 4, 200
 HASHED_COLUMNS = 8
 # A number is counted from its first value if that is FAR out, as times are, since squares could not
-# hold its spread; or if it first appears after LATE records, which did not mean it to be 0.
+# hold its spread; or if it first appears after LATE impressions, which did not mean it to be 0.
 FAR, LATE = 1e6, 200
 
 Entries = list[tuple[int, float]]
@@ -32,6 +32,10 @@ class Encoder:
 
     names: list[str]
     scaled: list[int]
+    # Whether a bare vector of the right length is its own encoding.
+    plain_vector = False
+    # The impressions behind the model so far.
+    learnt = 0.0
 
     def entries(self, record: Mapping[str, Any], grow: bool) -> Entries:
         raise NotImplementedError
@@ -127,18 +131,18 @@ def _declared_entries(
 
 
 class Inferred(Encoder):
-    """Numbers count as they are. Texts get a column for each early value, then share hashed ones."""
+    """Numbers count as they are. A text's early values get a column each; later ones are hashed."""
 
     def __init__(self, limit: int, values_per_field: int, state: Any = None) -> None:
         self.limit, self.values_per_field = limit, values_per_field
-        self.names, self._origins, self._values, self._learnt = state or ([], [], {}, 0)
+        self.names, self._origins, self._values = state or ([], [], {})
         self._missed = False
         self.scaled = []
         self._columns = {name: column for column, name in enumerate(self.names)}
         self._note_vector()
 
     def state(self) -> Any:
-        return self.names, self._origins, self._values, self._learnt
+        return self.names, self._origins, self._values
 
     def identities(self) -> list[str]:
         return [f"{n} from {o}" if o else n for n, o in zip(self.names, self._origins, strict=True)]
@@ -149,18 +153,10 @@ class Inferred(Encoder):
     def encode_known(self, records: Sequence[Any] | Floats) -> Floats | None:
         self._missed = False
         x = self.encode(records)
-        if self._missed:
-            return None
-        self._learnt += len(x)
-        return x
+        return None if self._missed else x
 
     def encode(self, records: Sequence[Any] | Floats, grow: bool = False) -> Floats:
-        x = self._encode(records, grow)
-        self._learnt += grow * len(x)
-        return x
-
-    def _encode(self, records: Sequence[Any] | Floats, grow: bool) -> Floats:
-        if self._plain_vector and len(records) and not isinstance(records[0], dict):
+        if self.plain_vector and len(records) and not isinstance(records[0], dict):
             try:
                 matrix = np.array(records, np.float64)
             except (TypeError, ValueError, OverflowError):
@@ -200,7 +196,7 @@ class Inferred(Encoder):
         if (number := _number(value)) is not None:
             column = self._columns.get(name)
             if column is None:
-                late = self._learnt > LATE and number not in (0, 1)
+                late = self.learnt > LATE and number not in (0, 1)
                 column = self._add(name, number if late or abs(number) > FAR else 0.0, grow)
             if column is not None:
                 found.append((column, number - (origin := self._origins[column])))
@@ -234,7 +230,7 @@ class Inferred(Encoder):
 
     def _note_vector(self) -> None:
         places = [f"{VECTOR}[{place}]" for place in range(len(self.names))]
-        self._plain_vector = self.names == places and not any(self._origins)
+        self.plain_vector = self.names == places and not any(self._origins)
 
 
 def as_record(context: object) -> Mapping[str, Any]:

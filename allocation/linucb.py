@@ -50,7 +50,7 @@ class LinUcb(Learner):
         if self.engine is None:
             return super().choose()
         if self._is_plain and "time_of_day" not in self._kinds:
-            return self.engine.choose(context)
+            return self.engine.quick.choose(context)
         return self._choose_by_slate(context)
 
     def probabilities(
@@ -59,7 +59,7 @@ class LinUcb(Learner):
         if self.engine is None or contexts is None:
             return super().probabilities(contexts, now=now)
         if self._is_plain and "time_of_day" not in self._kinds:
-            live = self.engine.weights(contexts)
+            live = self.engine.quick.weights(contexts)
         else:
             live = np.array([self._first_slot(context, now) for context in contexts])
         if len(self.table.live) == len(self.table):
@@ -91,8 +91,7 @@ class LinUcb(Learner):
         at: ArrayLike | None = None,
     ) -> None:
         engine = self.engine
-        quick = engine is not None and at is None and "time_of_day" not in self._kinds
-        if not (engine and quick and engine.learn_quickly(arms, rewards, contexts)):
+        if not (engine and at is None and engine.quick.learn(arms, rewards, contexts)):
             super().learn(arms, rewards, contexts, at=at)
 
     def update(
@@ -198,11 +197,11 @@ class LinUcb(Learner):
 
 
 class Auto(LinUcb):
-    """Sharpened Thompson sampling; once contexts arrive, LinUCB that also learns curves."""
+    """A narrow draw around a mild upper bound; with contexts, LinUCB that also learns curves."""
 
     rule = rules.matching
     curved = True
-    prior_clicks = 4.0
+    prior_clicks = 24.0
 
     def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
-        return beliefs.location, 0.6 * beliefs.spread
+        return beliefs.location + 0.55 * beliefs.optimism(), 0.25 * beliefs.spread

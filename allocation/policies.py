@@ -67,11 +67,10 @@ class Ucb(Learner):
     rule = rules.highest
 
     def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
+        if (c := self.settings["c"]) is None:
+            return beliefs.location + beliefs.optimism(), beliefs.spread
         shown = beliefs.evidence
         total = max(float(shown[: beliefs.arms].sum()), 1.0)
-        if (c := self.settings["c"]) is None:
-            width = np.sqrt(2 * np.log((total + 1) / (np.minimum(shown, total) + 1)))
-            return beliefs.location + width * beliefs.spread, beliefs.spread
         tried = shown > 0
         shown = np.where(tried, shown, 1.0)
         bound = beliefs.credit / shown + c * np.sqrt(math.log(total) / shown)

@@ -13,6 +13,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from allocation.features import MAX_VALUE
+from allocation.feedback import MAX_REWARD
 from allocation.types import Floats, Ints
 
 Singles = NDArray[np.float32]
@@ -119,33 +121,35 @@ def along_lines(u: Floats, lines: Floats, alpha: float) -> Floats:
 
 
 @compiled
-def observe(
-    u: Floats, arm: Ints, model: Ints, reward: Floats, theta: Floats, root: Singles
-) -> None:
-    """Fold rows into their models by Carlson's square-root filter, which keeps S triangular."""
+def observe(u: Floats, m: int, reward: float, theta: Floats, root: Singles) -> None:
+    """Fold a row into model m by Carlson's square-root filter, which keeps S triangular."""
     size, models = theta.shape
-    gain = np.empty(size)
+    f, keep, cross = np.zeros((3, size))
+    s = root.reshape(size, size, models)
+    before = 1.0
+    error = reward
+    for j in range(size):
+        value, column, tail = u[j], s[j, j:, m], f[j:]
+        for i in range(len(tail)):
+            tail[i] += column[i] * value
+        error -= value * theta[j, m]
+        after = before + f[j] * f[j]
+        shrink = 1 / math.sqrt(before * after)
+        keep[j], cross[j], before = before * shrink, f[j] * shrink, after
+    for j in range(size):
+        gain, column, tail, kept, crossed = 0.0, s[j, j:, m], f[j:], keep[j:], cross[j:]
+        for i in range(len(tail)):
+            old = column[i]
+            column[i] = kept[i] * old - crossed[i] * gain
+            gain += tail[i] * old
+        theta[j, m] += gain * error / before
+
+
+@compiled
+def observe_all(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Singles) -> None:
     for row in range(len(u)):
-        m = model[arm[row]]
-        if m < 0:
-            continue
-        gain[:] = 0
-        before = 1.0
-        error = reward[row]
-        for i in range(size):
-            place, f = i * models + m, 0.0
-            error -= u[row, i] * theta[i, m]
-            for j in range(i + 1):
-                f += root[j, place] * u[row, j]
-            after = before + f * f
-            keep, cross = math.sqrt(before / after), f / math.sqrt(before * after)
-            for j in range(i + 1):
-                old = root[j, place]
-                root[j, place] = keep * old - cross * gain[j]
-                gain[j] += f * old
-            before = after
-        for j in range(size):
-            theta[j, m] += gain[j] * error / before
+        if model[row] >= 0:
+            observe(u[row], model[row], reward[row], theta, root)
 
 
 @compiled
@@ -173,3 +177,45 @@ def draw(weights: Floats, chance: float) -> tuple[int, float]:
             if chance < 0:
                 break
     return last, min(weights[0, last], 1.0)
+
+
+@compiled
+def choose_straight(
+    x: Floats,
+    frame: Floats,
+    blank_is_mean: bool,
+    theta: Floats,
+    root: Singles,
+    alpha: float,
+    explore: float,
+    chance: float,
+) -> tuple[int, float]:
+    """A whole choice among models without curves; place −1 if `x` is no plain row of numbers."""
+    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE):
+        return -1, 0.0
+    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
+    return draw(greedy_weights(upper_bounds(u, theta, root, alpha)[0], explore), chance)
+
+
+@compiled
+def learn_straight(
+    x: Floats,
+    m: int,
+    reward: float,
+    frame: Floats,
+    blank_is_mean: bool,
+    theta: Floats,
+    root: Singles,
+    kept: Floats,
+    row: int,
+    arm: int,
+) -> bool:
+    """Likewise a whole update, which also fills a row of `kept` with the arm, reward and `x`."""
+    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE) or not abs(reward) <= MAX_REWARD:
+        return False
+    kept[row, 0], kept[row, 1] = arm, reward
+    for j in range(len(x)):
+        kept[row, j + 2] = x[j]
+    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
+    observe(u[0], m, reward, theta, root)
+    return True

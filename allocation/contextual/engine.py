@@ -6,33 +6,26 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from allocation.arms import Pool
-from allocation.contextual import compiled
 from allocation.contextual.audiences import audiences
 from allocation.contextual.model import Batch, Model
 from allocation.contextual.posterior import Posterior
+from allocation.contextual.quick import Quick
 from allocation.decks import Shortlist
-from allocation.feedback import MAX_REWARD, Rows
+from allocation.feedback import Rows
 from allocation.slates import Dealer
 from allocation.tally import Summary
-from allocation.types import Choice, Context, Floats, Ints, Mask
+from allocation.types import Context, Floats, Ints, Mask
 
 if TYPE_CHECKING:
     from allocation.linucb import LinUcb
-
-# Between full fits, rows go straight into the fitted model. A full fit, which also revises the
-# scales and the prior, follows once the data has grown by this share.
-GROWTH, MAX_PENDING = 0.2, 4096
 
 
 class Engine:
     def __init__(self, policy: "LinUcb", state: dict[str, Any] | None) -> None:
         self.policy = policy
         self.model = Model(policy.settings, policy.curved)
-        self._pending: list[tuple[Ints, Floats, Floats]] = []
-        self._room = 0
         if state:
             self.model.restore(state)
         else:
@@ -51,32 +44,21 @@ class Engine:
     def posterior(self) -> Posterior:
         return Posterior(self.model, self.policy.table, self.policy.tally.summary)
 
+    @cached_property
+    def quick(self) -> Quick:
+        return Quick(self.policy, self.posterior, self.settle)
+
     def forget_fit(self) -> None:
         self.__dict__.pop("posterior", None)
-        self.__dict__.pop("_in_order", None)
-        tally = self.policy.tally
-        untimed = tally.clock is None and not tally.forgets and self.model.trend is None
-        self._room = int(min(GROWTH * tally.lifetime[0].sum(), MAX_PENDING)) if untimed else 0
+        self.__dict__.pop("quick", None)
 
-    @cached_property
-    def _in_order(self) -> bool:
-        """Whether the live arms are exactly the arms with models."""
-        rows = self.policy.table.live.rows
-        return self.model.trend is None and np.array_equal(rows, self.model.own.owners)
-
-    def weights(self, contexts: Sequence[Context] | Floats) -> Floats:
-        """Each live arm's probability, where only the bounds and the floor decide."""
-        fitted, live = self.posterior, self.policy.table.live
-        u = fitted.encode(contexts)
-        if self._in_order:
-            bound = compiled.upper_bounds(u, fitted.theta, fitted.root, fitted.alpha)[0]
-        else:
-            bound = fitted.bounds(u, live, np.arange(len(live)))[0]
-        return compiled.greedy_weights(bound, self.policy.rules.explore)
-
-    def choose(self, context: Context) -> Choice:
-        place, probability = compiled.draw(self.weights((context,)), self.policy.random.random())
-        return Choice(self.policy.table.live.keys[place], probability)
+    def settle(self) -> None:
+        """Add the rows that were learnt quickly to the sums."""
+        if "quick" in self.__dict__ and len(pending := self.quick.drain()):
+            arm, reward = pending[:, 0].astype(np.int64), pending[:, 1]
+            rows = Rows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
+            self._add(arm, rows, pending[:, 2:].copy(), np.arange(len(arm)), None, 0.0)
+            self.policy.changed()
 
     def shortlist(self, u: Floats, pool: Pool, free: Mask) -> Shortlist:
         policy, fitted = self.policy, self.posterior
@@ -89,40 +71,6 @@ class Engine:
             spread = (fitted.fit.noise / fitted.strength) ** 0.5
             score += policy.settings["score_weight"] * spread * reach * scores[places]
         return policy.shortlist_of(pool, places, score, width)
-
-    def learn_quickly(
-        self,
-        arms: Sequence[str] | Ints,
-        rewards: ArrayLike,
-        contexts: Sequence[Context] | Floats | None,
-    ) -> bool:
-        """False, with nothing learnt, if these rows need a full fit or have a fault to report."""
-        if contexts is None or not len(arms) == len(contexts) <= self._room:
-            return False
-        try:
-            reward = np.array(rewards, np.float64)
-            rows = self.policy.known_rows(arms)
-        except (TypeError, ValueError, OverflowError):
-            return False
-        if reward.shape != rows.shape or not compiled.all_within(reward, MAX_REWARD):
-            return False
-        fitted = self.posterior
-        x = self.model.encoder.encode_known(contexts)
-        if x is None:
-            return False
-        compiled.observe(fitted.features(x), rows, fitted.models, reward, fitted.theta, fitted.root)
-        self._pending.append((rows, reward, x))
-        self._room -= len(rows)
-        return True
-
-    def settle(self) -> None:
-        """Add the rows that were learnt quickly to the sums."""
-        if self._pending:
-            arm, reward, x = map(np.concatenate, zip(*self._pending, strict=True))
-            self._pending = []
-            rows = Rows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
-            self._add(arm, rows, x, np.arange(len(arm)), None, 0.0)
-            self.policy.changed()
 
     def absorb(
         self,
@@ -139,7 +87,7 @@ class Engine:
             _, first, context = np.unique(list(map(id, listed)), True, True)
             order = np.argsort(first)
             contexts, context = [listed[row] for row in first[order]], np.argsort(order)[context]
-        self.posterior  # noqa: B018 (fitted now, before the columns grow)
+        self.model.encoder.learnt = self.model.ranges.count
         self._add(arm, rows, self.model.encoder.encode(contexts, grow=True), context, now, wait)
 
     def _add(

@@ -21,7 +21,7 @@ AUTO_ALPHA = 1.0
 
 
 class Posterior:
-    """Arms with a model of their own are scored by it; the rest by the shared one and their rate."""
+    """An arm with no model of its own is scored by the shared one and its own rate."""
 
     def __init__(self, model: Model, table: ArmTable, summary: Summary) -> None:
         self.model, self.table, self.summary = model, table, summary
@@ -109,7 +109,7 @@ class Posterior:
         return self.features(self.model.encoder.encode(contexts))
 
     def bounds(self, u: Floats, pool: Pool, places: Ints) -> tuple[Floats, Floats]:
-        """Upper bounds, and their widths before α, with a row per context and a column per place."""
+        """Upper bounds and their widths before α: a row per context, a column per place."""
         rows = pool.rows[places]
         models = self.models[rows]
         if len(self.theta[0]):

@@ -15,10 +15,12 @@ from allocation.types import Arm, Floats, Ints
 # Past this many products, the last context columns are left to the arms' own models.
 MAX_PRODUCTS = 768
 ARMS_AT_ONCE = 1024
+# A slope common to all arms is easily mistaken, as the policy picks who sees which.
+COMMON_CAUTION = 100.0
 
 
 class Shared:
-    """`weights` maps an arm's columns to coefficients for the context's, both raw, constant first."""
+    """`weights` maps an arm's raw columns to coefficients for the context's, constants first."""
 
     def __init__(self, encoder: Encoder, window: float | None, half_life: float | None) -> None:
         self.encoder = encoder
@@ -78,7 +80,9 @@ class Shared:
         spread = [
             np.append(1, np.full(n - 1, v)) for n, v in ((size, own_variance), (columns, variance))
         ]
-        root = inverse_root(gram, ridge * np.kron(*spread))
+        strength = ridge * np.kron(*spread)
+        strength[1:columns] *= COMMON_CAUTION
+        root = inverse_root(gram, strength)
         solved = (root @ target @ root).reshape(size, columns)
         solved[0, 0] += level
         self.weights = to_own.T @ solved @ _standardising(mean[1:], scale[1:])
