@@ -29,9 +29,10 @@ SIZES = [
     ("1% base, +5%", World("even", 4_000_000, base=0.01, lift=0.05), 0.05),
     ("planned for +10%, true +5%", World("even", 1_600_000, lift=0.05), 0.1),
     ("planned for +10%, true +30%", World("even", 48_000, lift=0.3), 0.1),
-    ("Thompson, floor 20%", World("thompson", 480_000, lift=0.1, floor=0.2), 0.1),
-    ("Thompson, floor 5%", World("thompson", 1_200_000, lift=0.1, floor=0.05), 0.1),
-    ("UCB, floor 5%", World("ucb", 1_600_000, lift=0.1, floor=0.05), 0.1),
+    ("Thompson, 20% to each arm", World("thompson", 480_000, lift=0.1, floor=0.4), 0.1),
+    ("Thompson, 5% to each arm", World("thompson", 1_200_000, lift=0.1, floor=0.1), 0.1),
+    ("Thompson, the default 0.5%", World("thompson", 8_000_000, lift=0.1, floor=0.01), 0.1),
+    ("UCB, 5% to each arm", World("ucb", 1_600_000, lift=0.1, floor=0.1), 0.1),
 ]
 METRICS = ["converted", "clicks", "revenue", "seconds", "returned"]
 TEA_TASTING = """

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 from experiments.serving import ofrep
@@ -21,11 +23,14 @@ MAX_BYTES_IN_FLIGHT = 4 * limits.MAX_BODY_BYTES
 UPLOAD_SECONDS = 60
 
 Scope = dict[str, Any]
+# Told each answer's route, status and seconds.
+Observer = Callable[[Route, int, float], None]
 
 
 class FastPath:
-    def __init__(self, django: Application) -> None:
+    def __init__(self, django: Application, observe: Observer = lambda *_: None) -> None:
         self.django = django
+        self.observe = observe
         self.snapshot = Snapshot()
         self.watcher = Watcher(self.snapshot)
         self.gate = Gate(self.watcher)
@@ -36,7 +41,9 @@ class FastPath:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         if route := route_of(scope["path"]):
+            began = perf_counter()
             reply = await self._serve(route, scope, receive)
+            self.observe(route, reply.status, perf_counter() - began)
         elif scope["path"] == "/healthz":
             reply = await self._health()
         else:

@@ -10,10 +10,11 @@ from manyarms.runtime import setup_django
 setup_django()
 
 from experiments.serving.app import FastPath  # noqa: E402 - models need Django set up
+from manyarms.latency import Recorder  # noqa: E402
 
 # WhiteNoise's files are small enough for Django to read whole.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 # Import the views now. On the first page's request it would hold up serving.
 get_resolver().check()
 
-application = FastPath(ASGIHandler())
+application = FastPath(ASGIHandler(), Recorder().observe)

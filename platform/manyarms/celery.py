@@ -4,7 +4,8 @@ from typing import Any
 
 from celery import Celery
 from django.conf import settings
-from kombu import Queue
+from kombu import Connection, Queue
+from kombu.exceptions import ChannelError
 
 QUEUES = ("live", "slow")
 
@@ -42,6 +43,15 @@ def _database_broker() -> dict[str, Any]:
             "visibility_timeout": 300,
         },
     }
+
+
+def waiting_in(connection: Connection, queue: str) -> int:
+    try:
+        channel: Any
+        with connection.channel() as channel:
+            return int(channel.queue_declare(queue, passive=True).message_count)
+    except ChannelError:
+        return 0  # Redis has no such thing as an empty queue.
 
 
 app = Celery("manyarms")

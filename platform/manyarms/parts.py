@@ -1,6 +1,7 @@
 """The long-running parts of a site. Each runs until SIGTERM or SIGINT."""
 
 import os
+import shutil
 import signal
 import socket
 from contextlib import suppress
@@ -10,6 +11,8 @@ from manyarms.runtime import setup_django
 from manyarms.supervisor import GRACE_SECONDS, exit_with_parent
 
 SLOW_THREADS = 4
+# The variable that tells a web server's processes where to keep their histograms.
+LATENCY_FOLDER = "_MANYARMS_LATENCY_FOLDER"
 
 
 def run_web(host: str, port: int, workers: int) -> None:
@@ -18,12 +21,17 @@ def run_web(host: str, port: int, workers: int) -> None:
     from granian.constants import Interfaces
     from granian.log import LogLevels
 
+    folder = settings.DATA_DIR / "latency" / f"{socket.gethostname()}-{port}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    os.environ[LATENCY_FOLDER] = str(folder)
     server = Granian(
         "manyarms.asgi:application",
         address=host,
         port=port,
         workers=workers,
         interface=Interfaces.ASGI,
+        process_name="manyarms web server",
         websockets=False,
         backlog=4096,
         respawn_failed_workers=True,
@@ -33,6 +41,7 @@ def run_web(host: str, port: int, workers: int) -> None:
         log_dictconfig=settings.LOGGING,
     )
     server.serve(target_loader=_load_application, wrap_loader=False)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _load_application() -> Any:

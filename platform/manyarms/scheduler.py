@@ -5,7 +5,8 @@ import time
 from typing import Any
 
 from celery import beat
-from kombu.exceptions import ChannelError
+
+from manyarms.celery import waiting_in
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +46,7 @@ class Scheduler(beat.Scheduler):
     def _count_backlog(self, queue: str) -> bool:
         connection: Any = self.connection
         try:
-            with connection.channel() as channel:
-                return bool(channel.queue_declare(queue, passive=True).message_count > BACKLOG)
-        except ChannelError:
-            return False  # Redis has no such thing as an empty queue.
+            return waiting_in(connection, queue) > BACKLOG
         except connection.connection_errors as error:
             logger.warning("The broker is out of reach: %s", error)
             connection.collect()

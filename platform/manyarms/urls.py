@@ -1,3 +1,5 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("experiments.urls"))]
+from manyarms.metrics import metrics
+
+urlpatterns = [path("metrics", metrics), path("", include("experiments.urls"))]

@@ -1,6 +1,6 @@
 import click
 
-from manyarms.cli._database import uses_database
+from manyarms.cli._database import project_named, uses_database
 
 
 @click.group("key")
@@ -28,17 +28,9 @@ def create(kind: str, project: str | None, name: str, origins: tuple[str, ...]) 
     """Create a key, and print it as the last line."""
     from django.core.exceptions import ValidationError
 
-    from experiments.access.bootstrap import default_project
     from experiments.access.keys import key_create
-    from experiments.models import Project
 
-    owner = Project.objects.filter(key=project).first() if project else default_project()
-    if owner is None:
-        known = ", ".join(Project.objects.order_by("key").values_list("key", flat=True))
-        raise click.BadParameter(
-            f"There is no project {project!r}. The projects are: {known or 'none yet'}.",
-            param_hint="--project",
-        )
+    owner = project_named(project)
     try:
         _, secret = key_create(project=owner, kind=kind, name=name, origins=origins)
     except ValidationError as error:

@@ -1,0 +1,23 @@
+import click
+
+from manyarms.cli._database import project_named, uses_database
+
+
+@click.command("erase")
+@click.argument("unit")
+@click.option("--project", help="The project's key.  [default: the first project]")
+@click.confirmation_option(prompt="This cannot be undone. Erase the unit's data?")
+@uses_database
+def command(unit: str, project: str | None) -> None:
+    """Erase one unit's exposures, decisions and events, under all its ids."""
+    from experiments.access.audit import COMMAND_LINE
+    from experiments.erasure import unit_erase
+    from experiments.services.errors import Refused
+
+    owner = project_named(project)
+    try:
+        removed = unit_erase(project=owner, unit=unit, actor=COMMAND_LINE)
+    except Refused as error:
+        raise click.ClickException(str(error)) from None
+    counts = ", ".join(f"{name}s {removed[name]:,}" for name in ("exposure", "decision", "event"))
+    click.echo(f"Erased from {owner.key}: {counts}.")

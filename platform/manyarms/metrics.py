@@ -1,0 +1,78 @@
+"""GET /metrics, for Prometheus. Latency is this node's; the rest is the whole site's."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_GET
+from kombu.exceptions import OperationalError
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from experiments import sql
+from experiments.access.keys import key_of
+from experiments.models import ApiKey
+from manyarms import latency
+from manyarms.celery import QUEUES, app, waiting_in
+
+BACKLOG = {
+    "manyarms_rollup_lag_seconds": "The age of the oldest change that results have not absorbed.",
+    "manyarms_rollup_waiting_units": "Units waiting to be recomputed, rebuilds included.",
+    "manyarms_rollup_failed_phases": "Experiments whose roll-up failed and waits for a retry.",
+    "manyarms_database_bytes": "The size of the database.",
+}
+
+
+class SiteCollector(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield _requests()
+        [figures] = sql.rows(
+            """SELECT extract(epoch FROM clock_timestamp() - min(created_at)
+                              FILTER (WHERE NOT bulk AND size > 0)),
+                      sum(size), count(DISTINCT phase_id) FILTER (WHERE failed),
+                      pg_database_size(current_database())
+               FROM touch"""
+        )
+        for (name, meaning), figure in zip(BACKLOG.items(), figures, strict=True):
+            yield GaugeMetricFamily(name, meaning, float(figure or 0))
+        yield from _queues()
+
+
+def _requests() -> Metric:
+    family = HistogramMetricFamily(
+        "manyarms_request_seconds", "Time to answer, commit included.", labels=["route", "outcome"]
+    )
+    bounds = [*map(str, latency.BOUNDS), "+Inf"]
+    for route, outcome, counts, seconds in latency.totals():
+        buckets = list(zip(bounds, accumulate(counts), strict=True))
+        family.add_metric([route, outcome], buckets, seconds)
+    return family
+
+
+def _queues() -> Iterator[Metric]:
+    depth = GaugeMetricFamily("manyarms_queue_depth", "Tasks waiting.", labels=["queue"])
+    with app.connection_for_read() as connection:
+        try:
+            connection.ensure_connection(max_retries=0)
+            for queue in QUEUES:
+                depth.add_metric([queue], waiting_in(connection, queue))
+        except (OperationalError, *connection.connection_errors):
+            depth.samples.clear()
+    yield depth
+    yield GaugeMetricFamily("manyarms_broker_up", "Whether it answered.", bool(depth.samples))
+
+
+@require_GET
+def metrics(request: HttpRequest) -> HttpResponse:
+    key = key_of(request.headers.get("Authorization", "").removeprefix("Bearer ").strip())
+    if key is None or key.kind == ApiKey.Kind.BROWSER:
+        return HttpResponse(
+            "Send a server key as `Authorization: Bearer KEY`.\n",
+            content_type="text/plain",
+            status=401,
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+    registry = CollectorRegistry()
+    registry.register(SiteCollector())
+    return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,114 @@
+"""Installation as a user meets it, outside the checkout. These need the package registries."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.programs import require
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).resolve().parents[2]
+UV = (sys.executable, "-m", "uv", "--quiet")
+
+
+@pytest.fixture
+def outside(monkeypatch):
+    """A folder that any user may enter, as pytest's own are not."""
+    folder = Path(tempfile.mkdtemp(prefix="manyarms-install-"))
+    folder.chmod(0o755)
+    monkeypatch.chdir(folder)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def install(folder, requirement):
+    """A new environment's bin folder."""
+    venv, locked = folder / "venv", ROOT / "requirements.txt"
+    subprocess.run([*UV, "venv", "--no-project", "--python", sys.executable, venv], check=True)
+    subprocess.run([*UV, "pip", "install", "-p", venv, "-c", locked, requirement], check=True)
+    return venv / "bin"
+
+
+def test_the_lock_names_no_registry():
+    assert not re.search(r"://|--\S*index|--find-links", (ROOT / "requirements.txt").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_when_installed(source, outside):
+    if source == "wheel":
+        subprocess.run([*UV, "build", "--out-dir", outside, ROOT], check=True)
+        [requirement] = outside.glob("*.whl")
+    else:
+        require("git")
+        requirement = f"git+{ROOT.as_uri()}"
+    program = [install(outside, requirement) / "manyarms"]
+    with Site(command="demo", program=program) as site, httpx.Client(base_url=site.url) as visitor:
+        wait_until(lambda: site.sql("SELECT FROM cell UNION ALL SELECT FROM slot_tally LIMIT 1"))
+        link = site.sign_in_link()
+        assert visitor.get(link, timeout=60, follow_redirects=True).is_success
+        page = visitor.get("/", timeout=60, follow_redirects=True).raise_for_status().text
+        files = set(re.findall(r'"(/static/[^"#]+)', page))
+        assert files
+        for file in (*files, "/static/manyarms-sdk/manyarms.js"):
+            assert visitor.get(file, timeout=60).is_success, file
+        assert "Traceback" not in site.log
+
+
+@pytest.mark.slow
+def test_the_sdk_installs_alone(outside, site):
+    python = install(outside, ROOT / "sdk" / "python") / "python"
+    script = f"""
+import importlib.metadata, manyarms_sdk, manyarms_sdk.testing
+with manyarms_sdk.Client({site.url!r}, {site.key("server")!r}) as client:
+    client.track("installed-alone", "u")
+    assert client.flush(60)
+print(*sorted(d.name for d in importlib.metadata.distributions()))
+"""
+    installed = subprocess.check_output([python, "-c", script], text=True)
+    assert installed.split() == ["manyarms-sdk", "msgspec", "urllib3", "xxhash"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_without_postgresql_one_is_fetched(outside):
+    env = {"MANYARMS_POSTGRES_BIN": "download", "MANYARMS_CACHE_DIR": str(outside / "cache")}
+    with Site(env=env) as site:
+        assert "from conda-forge" in site.log
+        assert site.sql("SHOW server_version")[0][0].startswith("17.")
+        assert site.api.get("/api/v1/experiments").is_success
+        site.run("backup", outside / "backup")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+def test_an_ordinary_user_can_run_a_site(outside):
+    nobody = pwd.getpwnam("nobody")
+    identity = [f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+    program = [require("setpriv"), *identity, sys.executable, "-m", "manyarms"]
+    if subprocess.run([*program, "--version"], capture_output=True).returncode:
+        pytest.skip("this checkout or its Python is private to root")
+    os.chown(outside, nobody.pw_uid, nobody.pw_gid)
+    with Site(outside / "data", program=program, env={"HOME": str(outside)}) as site:
+        assert site.api.get("/api/v1/experiments").is_success
+        assert (site.data_dir / "postgres").stat().st_uid == nobody.pw_uid
+        assert site.stop() == 0
+        assert "Traceback" not in site.log
+
+
+@pytest.mark.slow
+def test_a_long_awkward_data_directory_works(tmp_path):
+    with Site(tmp_path / ("données, 100% " + "long " * 20).strip()) as site:
+        assert site.api.get("/api/v1/experiments").is_success
+        site.run("backup", tmp_path / "backup")

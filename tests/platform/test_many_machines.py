@@ -1,0 +1,108 @@
+"""Two web nodes, two workers and a scheduler, on one PostgreSQL and a real Redis."""
+
+import secrets
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import pytest
+
+from manyarms.postgres.cluster import Cluster
+from tests.support.programs import require
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(process):
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+def answers(node):
+    with suppress(httpx.TransportError):
+        return node.get("/healthz").is_success
+    return False
+
+
+def test_nodes_agree_and_measuring_outlives_a_worker_and_the_broker(tmp_path):
+    broker = free_port()
+    redis = [require("redis-server"), "--bind", "127.0.0.1", "--port", str(broker), "--save", ""]
+    with ExitStack() as stack:
+
+        def start_redis():
+            process = subprocess.Popen(redis, cwd=tmp_path, stdout=subprocess.DEVNULL)
+            return stack.enter_context(running(process))
+
+        cluster = Cluster(tmp_path, ["fsync=off"])
+        stack.enter_context(cluster.running())
+        first_redis = start_redis()
+        env = {
+            "DATABASE_URL": cluster.url,
+            "CELERY_BROKER_URL": f"redis://127.0.0.1:{broker}",
+            "MANYARMS_SECRET_KEY": secrets.token_urlsafe(50),
+        }
+        site = Site(env=env)
+        stack.callback(site.close)
+        stack.callback(lambda: print(site.log))
+        ports = [free_port(), free_port()]
+        commands = [*(["web", "--port", port] for port in ports), ["scheduler"], *2 * [["worker"]]]
+        parts = [stack.enter_context(running(site.spawn(*command))) for command in commands]
+        headers = {"Authorization": f"Bearer {site.key('admin')}"}
+        nodes = [
+            stack.enter_context(httpx.Client(base_url=url, headers=headers, timeout=60))
+            for url in (f"http://127.0.0.1:{port}" for port in ports)
+        ]
+        wait_until(lambda: all(map(answers, nodes)))
+
+        buckets = [{"key": "all", "share": 1, "policy": {"name": "thompson"}}]
+        body = {"key": "shared", "arms": [{"key": "a"}, {"key": "b"}], "buckets": buckets}
+        nodes[0].post("/api/v1/experiments", json=body).raise_for_status()
+        nodes[1].post("/api/v1/experiments/shared/start").raise_for_status()
+        reading = {"experiment": "shared", "unit": "nobody", "enrol": False}
+        wait_until(
+            lambda: nodes[0].post("/api/v1/assign", json=reading).json()["reason"] != "not_running"
+        )
+
+        def visit(node, unit):
+            reply = node.post("/api/v1/assign", json={"experiment": "shared", "unit": unit})
+            if (arm := reply.json()["arm"]) == "b":
+                click = {"name": "click", "unit": unit, "id": "1", "experiment": "shared"}
+                node.post("/api/v1/events", json={"events": [click]}).raise_for_status()
+            return arm
+
+        arms = []
+
+        def visit_both_nodes_at_once():
+            with ThreadPoolExecutor(2) as pool:
+                for unit in range(len(arms), len(arms) + 60):
+                    [arm] = set(pool.map(visit, nodes, [unit, unit]))
+                    arms.append(arm)
+
+        def measured():
+            found = nodes[1].get("/api/v1/experiments/shared/results").json()["buckets"]
+            counts = [(bucket["units"], bucket["clicks"]) for bucket in found]
+            return counts == [(len(arms), arms.count("b"))] and found[0]["arms"][1]["weight"] > 0.9
+
+        visit_both_nodes_at_once()
+        wait_until(measured)
+        parts[-1].kill()
+        first_redis.kill()
+        first_redis.wait()
+        visit_both_nodes_at_once()
+        assert "manyarms_broker_up 0" in nodes[0].get("/metrics").text
+        start_redis()
+        wait_until(measured)
+        assert site.sql("SELECT to_regnamespace('pgmq')") == [(None,)]
