@@ -21,7 +21,7 @@ class Ranges:
     def __init__(self, state: Any = None) -> None:
         self.count: float
         self.table: Floats
-        self.count, self.table = state or (0.0, np.zeros((4, 0)))
+        self.count, self.table = state or (0.0, np.zeros((5, 0)))
 
     def state(self) -> Any:
         return self.count, self.table
@@ -32,29 +32,30 @@ class Ranges:
     def add(self, x: Floats, shown: Floats) -> None:
         if not len(x):
             return
-        low, high, total, total_sq = self.table
+        low, high, total, total_sq, used = self.table
         if self.count <= 0:
             low[:], high[:] = x[0], x[0]
         np.minimum(low, x.min(axis=0), out=low)
         np.maximum(high, x.max(axis=0), out=high)
         total += shown @ x
         total_sq += shown @ (x * x)
+        used += shown @ (x != 0)
         self.count += float(shown.sum())
 
     def frame(self, scaled: list[int]) -> tuple[Floats, float]:
         """Rows of lowest, highest, mean and scale; and the columns' total variance at that scale.
 
-        Indicators are not scaled, so that a rare value is not taken for a strong one.
+        A column's scale is that of the rows that use it, so that rare is not taken for strong.
         """
-        low, high, total, total_sq = self.table
+        low, high, total, total_sq, used = self.table
         count = max(self.count, 1.0)
         mean = (total / count).clip(low, high)
-        variance = np.maximum(total_sq / count - mean**2, 1e-4 * (high - low) ** 2)
-        plain = ((low >= 0) & (high <= 1) & (np.abs(total - total_sq) <= 1e-9 * count)) | (
-            variance < 1e-60
-        )
+        variance = np.maximum(total_sq / count - mean**2, 0.0)
+        in_use = np.maximum(variance * count / used.clip(1), 1e-4 * (high - low) ** 2)
+        plain = (low >= 0) & (high <= 1) & (np.abs(total - used) <= 1e-9 * count)
+        plain |= (in_use < 1e-60) | (low == high)
         plain[scaled] = True
-        scale = np.where(plain, 1.0, np.sqrt(variance))
+        scale = np.where(plain, 1.0, np.sqrt(in_use))
         return np.array([low, high, mean, scale]), max(float((variance / scale**2).sum()), 0.5)
 
 

@@ -1,0 +1,60 @@
+"""The games of the regret benchmark. Ours and the peers play through these same loops.
+
+A player has `choose(contexts) -> arms` and `learn(arms, rewards, contexts)`. Only NumPy is needed.
+"""
+
+import time
+
+import numpy as np
+
+HEADLINE_ROUNDS, HEADLINE_BATCH = 100_000, 100
+CLEAN_ROUNDS, CLEAN_BATCH = 8_000, 10
+CLICK_ROUNDS, CLICK_BATCH, CLICK_RATES = 40_000, 100, (0.01, 0.04)
+
+
+def clicks_lost(player, rates, seed):
+    """Each arm's nth impression has the same outcome for every player, which steadies ratios."""
+    arms = len(rates)
+    clicked = np.random.default_rng(seed).random((arms, HEADLINE_ROUNDS)) < rates[:, None]
+    shown = np.zeros(arms, int)
+    for _ in range(HEADLINE_ROUNDS // HEADLINE_BATCH):
+        counts = np.bincount(player.choose(HEADLINE_BATCH), minlength=arms)
+        rewards = [clicked[arm, shown[arm] : shown[arm] + counts[arm]] for arm in range(arms)]
+        player.learn(np.repeat(np.arange(arms), counts), np.concatenate(rewards) * 1.0, None)
+        shown += counts
+    return float((rates.max() - rates) @ shown)
+
+
+def wrong_share(player, x, labels, clicks, seed):
+    """Regret per round, in units of the gap between the right arm's reward and a wrong one's."""
+    rng = np.random.default_rng(seed)
+    rounds, batch = (CLICK_ROUNDS, CLICK_BATCH) if clicks else (CLEAN_ROUNDS, CLEAN_BATCH)
+    rates = np.array(CLICK_RATES if clicks else (0.0, 1.0))
+    order, luck = np.resize(rng.permutation(len(x)), rounds), rng.random(rounds)
+    wrong = 0
+    for start in range(0, rounds, batch):
+        rows = order[start : start + batch]
+        arms = np.asarray(player.choose(x[rows]))
+        right = arms == labels[rows]
+        player.learn(arms, (luck[start : start + batch] < rates[right * 1]) * 1.0, x[rows])
+        wrong += int((~right).sum())
+    return wrong / rounds
+
+
+def microseconds_per_round(step, prepare, arms, rounds=20_000):
+    """`step(context, rewards)` chooses and learns once. Contexts are prepared off the clock."""
+    rng = np.random.default_rng(11)
+    x = rng.normal(size=(rounds, 32))
+    rates = 0.3 + x @ rng.normal(scale=0.03, size=(32, arms))
+    rewards = ((rng.random((rounds, 1)) < rates) * 1.0).tolist()
+    contexts = [prepare(row) for row in x]
+    start = time.process_time()
+    for context, reward in zip(contexts, rewards, strict=True):
+        step(context, reward)
+    return (time.process_time() - start) / rounds * 1e6
+
+
+def draw(weights, rng):
+    """One column for each row of probabilities."""
+    cumulative = np.cumsum(weights, axis=1)
+    return (cumulative < rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)

@@ -1,0 +1,186 @@
+"""Regret and speed of our policies beside MABWiser and Vowpal Wabbit, with the default floor.
+
+`auto` was tuned on the Upworthy tests whose id has an even CRC-32, and on other classification
+sets than these. This uses the odd ones. Peers get standardised columns and a constant.
+"""
+
+import argparse
+import json
+import math
+import os
+import pickle
+import subprocess
+import tempfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import numpy as np
+import polars as pl
+
+from allocation import make_policy
+from benchmarks.harness import Report, peer_python
+from benchmarks.peers import bandit_games as games
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+PACKAGES = ["mabwiser", "river", "vowpalwabbit"]
+UCI = ("mushroom", "shuttle", "letter", "pendigits")
+SEED, UCB_TESTS = 700_000, 40
+
+
+class Ours:
+    def __init__(self, name, arms, seed):
+        self.policy = make_policy(name, map(str, range(arms)))
+        self.learn, self.rng = self.policy.learn, np.random.default_rng(seed + 1)
+
+    def choose(self, contexts):
+        if isinstance(contexts, int):
+            return games.draw(np.tile(self.policy.probabilities(), (contexts, 1)), self.rng)
+        return games.draw(self.policy.probabilities(contexts), self.rng)
+
+
+class Counting:
+    def __init__(self, arms, seed):
+        self.shown, self.clicks = np.zeros((2, arms))
+        self.rng = np.random.default_rng(seed + 1)
+
+    def learn(self, arms, rewards, contexts):
+        self.shown += np.bincount(arms, minlength=len(self.shown))
+        self.clicks += np.bincount(arms, rewards, len(self.shown))
+
+
+class TextbookUcb(Counting):
+    def choose(self, count):
+        if not self.shown.all():
+            return np.arange(count) % len(self.shown)
+        bonus = np.sqrt(2 * math.log(self.shown.sum()) / self.shown)
+        return np.full(count, np.argmax(self.clicks / self.shown + bonus))
+
+
+class RarelyRefreshed(Counting):
+    """As GrowthBook is usually set: Thompson weights refreshed 14 times, and 1% for every arm."""
+
+    refreshes = -1
+
+    def choose(self, count):
+        arms = len(self.shown)
+        if (due := int(self.shown.sum() * 15 / games.HEADLINE_ROUNDS)) > self.refreshes:
+            draws = self.rng.beta(self.clicks + 1, self.shown - self.clicks + 1, (4000, arms))
+            self.weights = np.maximum(np.bincount(draws.argmax(1), minlength=arms) / 4000, 0.01)
+            self.refreshes = due
+        return games.draw(np.tile(self.weights, (count, 1)), self.rng)
+
+
+def headline_tests(data):
+    """Tests with 4 or 5 arms, a CTR of 1-2%, and a best arm 10-50% ahead of the second."""
+    table = pl.read_csv(data / "upworthy/upworthy_exploratory.csv.gz").filter(suspect=0)
+    for (key,), test in table.group_by("test_id", maintain_order=True):
+        rates = (test["clicks"] / test["impressions"]).to_numpy()
+        overall = test["clicks"].sum() / test["impressions"].sum()
+        if zlib.crc32(str(key).encode()) % 2 and len(rates) in (4, 5) and 0.01 <= overall <= 0.02:
+            second, best = np.sort(rates)[-2:]
+            if 1.1 * second <= best <= 1.5 * second:
+                yield rates
+
+
+def classification(data, name):
+    """Standardised numbers or one-hot codes, and labels from 0."""
+    table = pl.read_csv(data / f"uci/{name}.csv.gz")
+    labels, x = np.unique(table["label"].to_numpy(), return_inverse=True)[1], table.drop("label")
+    if x.dtypes[0] == pl.String:
+        return x.to_dummies().to_numpy(order="c").astype(float), labels
+    numbers = x.to_numpy(order="c").astype(float)
+    return (numbers - numbers.mean(axis=0)) / numbers.std(axis=0), labels
+
+
+def ask_peers(script, jobs):
+    with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
+        file.write(pickle.dumps(jobs))
+        file.flush()
+        command = [peer_python("bandits", PACKAGES), Path(games.__file__).with_name(script)]
+        return json.loads(subprocess.check_output([*command, file.name]).splitlines()[-1])
+
+
+def in_background(jobs):
+    return ThreadPoolExecutor(1).submit(ask_peers, "bandit_peers.py", jobs)
+
+
+def headlines(report, options):
+    tests = list(headline_tests(options.data)) * options.repeats
+    runs = [(rates, SEED + 2 * number) for number, rates in enumerate(tests)]
+    peer = in_background([("thompson", *run) for run in runs])
+
+    def lost(label, player, runs):
+        losses = np.array([games.clicks_lost(player(len(r), seed), r, seed) for r, seed in runs])
+        report.add(f"clicks lost, {label} ({len(runs)} runs)", losses.mean())
+        return losses
+
+    auto = lost("auto", lambda arms, seed: Ours("auto", arms, seed), runs)
+    rare = lost("GrowthBook-like", RarelyRefreshed, runs)
+    ucb = lost("ucb", lambda arms, seed: Ours("ucb", arms, seed), runs[:UCB_TESTS])
+    textbook = lost("textbook UCB1", TextbookUcb, runs[:UCB_TESTS])
+    thompson = np.array(peer.result())
+    report.add("clicks lost, MABWiser Thompson", thompson.mean())
+    for label, ours, theirs, target in (
+        ("auto over MABWiser Thompson", auto, thompson, 0.8),
+        ("auto over GrowthBook-like", auto, rare, 0.6),
+        ("ucb over textbook UCB1", ucb, textbook, 1 / 3),
+    ):
+        ratio = ours.mean() / theirs.mean()
+        error = np.std(ours - ratio * theirs) / theirs.mean() / math.sqrt(len(ours))
+        report.add(f"{label} (standard error {error:.2f})", ratio, "×", at_most=target)
+
+
+def contexts(report, options):
+    sets = {name: classification(options.data, name) for name in UCI}
+    cases = [(name, clicks) for clicks in (False, True) for name in UCI] * options.repeats
+    runs = [(*sets[name], clicks, SEED + 2 * n) for n, (name, clicks) in enumerate(cases)]
+    peers = in_background([(peer, *run) for peer in ("squarecb", "linucb") for run in runs])
+    ours = [games.wrong_share(Ours("auto", run[1].max() + 1, run[3]), *run) for run in runs]
+    regrets = np.reshape([*ours, *peers.result()], (3, options.repeats, -1)).mean(axis=1)
+    for (name, clicks), (own, squarecb, linucb) in zip(cases, regrets.T, strict=False):
+        label = f"{name}, {'click-like' if clicks else 'clean'}"
+        report.add(f"wrong choices, {label} (VW {squarecb:.3f}, MABWiser {linucb:.3f})", own)
+    for label, theirs in zip(("VW SquareCB", "MABWiser LinUCB"), regrets[1:], strict=True):
+        ratio = np.exp(np.log(regrets[0] / theirs).mean())
+        report.add(f"auto over {label}, geometric mean", ratio, "×", at_most=0.5)
+
+
+def microseconds(arms):
+    policy = make_policy("linucb", map(str, range(arms)), seed=1)
+
+    def step(context, rewards):
+        arm = policy.choose(context).arm
+        policy.learn([arm], [rewards[int(arm)]], [context])
+
+    return games.microseconds_per_round(step, lambda row: row, arms)
+
+
+def speed(report, options):
+    for arms in (10, 100):
+        ours = min(microseconds(arms) for _ in range(3))
+        theirs = min(ask_peers("bandit_peers.py", [("vw_speed", arms)] * 3))
+        report.add(f"choose + learn, {arms} arms, linucb", ours, "µs")
+        report.add(f"choose + learn, {arms} arms, Vowpal Wabbit", theirs, "µs")
+        report.add(f"linucb's speed over VW's, {arms} arms", theirs / ours, "×", at_least=2)
+
+
+def main():
+    parts = {part.__name__: part for part in (speed, headlines, contexts)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DATA, help="holds upworthy/ and uci/")
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--repeats", type=int, default=1, help="seeds for each test and set")
+    options = parser.parse_args()
+    if options.only != "speed" and not options.data.is_dir():
+        parser.error(f"The public data sets are not in {options.data}. Give --data.")
+    report = Report("Regret")
+    for name in [options.only] if options.only else parts:
+        parts[name](report, options)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()
