@@ -70,7 +70,11 @@ class NewPasswordForm(forms.Form):
 
 
 class AccountForm(NewPasswordForm):
-    email = forms.EmailField(label="Email address", help_text="You sign in with this.")
+    email = forms.EmailField(
+        label="Email address",
+        help_text="You sign in with this.",
+        widget=forms.EmailInput({"autocomplete": "username"}),
+    )
     current = _password("Current password", "current", "Needed to change either.")
     field_order = ["email", "password", "current"]
 

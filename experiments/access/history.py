@@ -41,4 +41,6 @@ def _shown(fields: dict[str, Any], name: str) -> str | None:
     value = fields[name]
     if value in (None, "", [], {}):
         return "none"
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return ", ".join(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -42,7 +42,7 @@ def invite(*, project: Project, email: str, role: str, actor: Actor) -> tuple[In
         },
     )
     link = link_to("invitation", token=token)
-    context = {"invitation": invitation, "url": link}
+    context = {"invitation": invitation, "url": link, "inviter": actor.user and actor.user.email}
     mail = Mail.write("access/mail/invitation", f"Join {project} on Manyarms", context)
     outbox.queue(outbox.email_of(mail, to=email, kind=Delivery.Kind.ACCOUNT, project=project))
     _record("invitation.created", invitation, actor, None, role)

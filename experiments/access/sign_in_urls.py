@@ -2,16 +2,12 @@
 
 from allauth.account import views as account
 from allauth.socialaccount import views as social
-from csp.decorators import csp_replace
 from django.urls import path, re_path
 
 from experiments.access.views import single_sign_on as oidc
 
-# Browsers hold a form's redirects to `form-action` too, and a provider may use any host.
-_login = csp_replace({"form-action": None})(account.login)
-
 urlpatterns = [
-    path("login/", _login, name="account_login"),
+    path("login/", oidc.offers_providers(account.login), name="account_login"),
     path("logout/", account.logout, name="account_logout"),
     path("signup/", account.signup, name="account_signup"),
     path("inactive/", account.account_inactive, name="account_inactive"),

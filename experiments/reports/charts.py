@@ -8,7 +8,7 @@ from experiments.dashboard.charts.theme import SERIES, Spec
 from experiments.files.columns import printable
 from experiments.measuring.shapes import BucketResult, Moment
 
-_FRAME = {"height": 230, "padding": 8}
+_FRAME = {"height": 210, "padding": 8}
 _CTR = {"field": "ctr", "type": "quantitative", "scale": {"zero": False, "padding": 12}}
 
 
@@ -50,7 +50,12 @@ def _history(
 
 def _colour(keys: list[str]) -> Spec:
     keys = list(map(printable, keys))
-    return {"field": "key", "title": None, "scale": {"domain": keys}, "legend": {"columns": 4}}
+    return {
+        "field": "key",
+        "title": None,
+        "scale": {"domain": keys},
+        "legend": {"columns": 3, "labelLimit": 110},
+    }
 
 
 def _over_time(rows: list[dict[str, Any]], keys: list[str]) -> Spec:

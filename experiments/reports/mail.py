@@ -43,7 +43,7 @@ class Mail:
         subject = one_line(subject)
         context = {**context, "subject": subject, "unsubscribe": unsubscribe}
         text, html = (render_to_string(f"{template}.{end}", context) for end in ("txt", "html"))
-        return cls(subject, text.strip() + "\n", html, images or {}, unsubscribe)
+        return cls(subject, text.strip() + "\n", html.strip() + "\n", images or {}, unsubscribe)
 
     @classmethod
     def read(cls, mime: bytes) -> Self:

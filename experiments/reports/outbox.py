@@ -40,7 +40,9 @@ def limit_tests(project: Project) -> None:
 
 
 def cancel(**which: Any) -> None:
-    Delivery.objects.filter(state=Delivery.State.PENDING, **which).update(
+    """Failed ones too, or they could be retried to someone who has unsubscribed."""
+    unsent = (Delivery.State.PENDING, Delivery.State.FAILED)
+    Delivery.objects.filter(state__in=unsent, **which).update(
         state=Delivery.State.CANCELLED, finished_at=timezone.now()
     )
 

@@ -3,13 +3,13 @@
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from experiments.access.links import link_to
 from experiments.dashboard.charts.theme import png
 from experiments.measuring import reading
-from experiments.models import Experiment, Phase
+from experiments.models import Experiment, Phase, Result
 from experiments.reports import outbox, timetable
 from experiments.reports.charts import charts_of
 from experiments.reports.mail import Mail, one_line
@@ -69,7 +69,8 @@ def _title(report: ReportSubscription) -> str:
 
 
 def _covered(report: ReportSubscription, start: datetime) -> QuerySet[Experiment]:
-    experiments = report.project.experiments.order_by("-started_at", "-id")
+    alarm = Exists(Result.objects.filter(phase=OuterRef("phase"), summary__alarm=True))
+    experiments = report.project.experiments.order_by(alarm.desc(), "-started_at", "-id")
     if report.experiment_id:
         return experiments.filter(pk=report.experiment_id)
     lately = Phase.objects.filter(Q(ended_at__gt=start) | Q(rollout__state="active"))
@@ -85,6 +86,6 @@ def _draw(section: Section, zone: str) -> dict[str, bytes]:
     moments = reading.moments_of(phase) if phase else []
     for spec, description in charts_of(section.results.buckets, moments, zone):
         name = f"chart-{section.experiment.pk}-{len(images)}@manyarms"
-        images[name] = png(spec)
+        images[name] = png(spec, width=460)
         section.charts.append((name, description))
     return images

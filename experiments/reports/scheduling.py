@@ -18,7 +18,7 @@ MOST_MISSED = 7
 def queue_reports() -> None:
     """The delivery and the next due time commit together, so neither is ever alone."""
     now = timezone.now()
-    due = ReportSubscription.objects.filter(next_at__lte=now).order_by("next_at")
+    due = ReportSubscription.objects.filter(next_at__lte=now).order_by("next_at", "pk")
     claimed = due.select_for_update(skip_locked=True, no_key=True, of=["self"])
     for subscription in claimed.select_related("project", "experiment")[:500]:
         ends: deque[datetime] = deque(maxlen=MOST_MISSED)

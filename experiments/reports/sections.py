@@ -13,10 +13,10 @@ from experiments.models import Experiment, Phase
 MOST_ARMS = 6
 COLOURS = {"better": "#009e73", "worse": "#d55e00", "withheld": "#e69f00"}
 DIVERSITY: dict[str, Callable[[Diversity], str]] = {
-    "Entropy": lambda each: figures.number(each.entropy),
+    "Entropy": lambda each: _decimal(each.entropy),
     "Coverage": lambda each: figures.percent(each.equal_coverage or each.coverage, 0),
-    "Gini": lambda each: figures.number(each.gini and round(each.gini, 3)),
-    "ILAD": lambda each: figures.number(each.ilad),
+    "Gini": lambda each: _decimal(each.gini),
+    "ILAD": lambda each: _decimal(each.ilad),
 }
 
 STAGE_NAMES = {
@@ -87,7 +87,11 @@ def _health(results: Results) -> list[tuple[str, str]]:
     lines = [("Out of date", results.error)] if results.error else []
     for level, label in (("alarm", "Health alarm"), ("notice", "Health")):
         lines += [(label, check.message) for check in results.health if check.level == level]
-    return lines
+    return lines + [
+        ("Guardrail", f"{one.variant} makes {one.metric} worse.")
+        for one in results.comparisons
+        if one.role == "guardrail" and one.verdict == "worse"
+    ]
 
 
 def _groups(
@@ -117,5 +121,14 @@ def _cells(counted: Counted | None, measures: list[str]) -> list[str]:
     if counted is None:
         return [figures.MISSING] * (2 + len(measures))
     diversity = counted.diversity or Diversity()
-    counts = [figures.number(counted.impressions), figures.percent(counted.ctr)]
+    counts = [_count(counted.impressions), figures.percent(counted.ctr)]
     return counts + [DIVERSITY[name](diversity) for name in measures]
+
+
+def _decimal(value: float | None) -> str:
+    return figures.MISSING if value is None else f"{value:z.2f}"
+
+
+def _count(value: int) -> str:
+    """Short enough for the table to fit a phone."""
+    return f"{value:,}" if value < 1_000_000 else f"{figures.number(value / 1e6)}M"

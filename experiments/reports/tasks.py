@@ -1,4 +1,5 @@
 from celery import shared_task
+from django.contrib.sessions.backends.db import SessionStore
 
 from experiments import sql
 from experiments.reports import alerts, outbox, scheduling, sending
@@ -17,3 +18,4 @@ def send(channel: str) -> None:
 @shared_task(name="experiments.reports.prune")
 def prune() -> None:
     outbox.prune()
+    SessionStore.clear_expired()

@@ -120,3 +120,10 @@ def test_a_second_identity_cannot_be_attached_to_an_account(provider, admin):
 def test_a_provider_that_is_down_gets_a_page_that_says_so(provider, client):
     provider.down = True
     assert "Could not sign you in" in client.post(LOGIN).text
+
+
+def test_pages_with_the_button_let_their_form_reach_the_provider(provider, project, client):
+    link = invite(project=project, email="bo@example.com", role="viewer", actor=COMMAND_LINE)[1]
+    for page in map(client.get, ("/accounts/login/", link)):
+        assert "Continue with Okta" in page.text
+        assert "form-action" not in page["Content-Security-Policy"]

@@ -10,9 +10,11 @@ from experiments.access.accounts import user_create
 from experiments.access.forms import NewPasswordForm
 from experiments.access.members import invitation_accept, invitation_of
 from experiments.access.views.common import announcing, errors_to, posted
+from experiments.access.views.single_sign_on import offers_providers
 
 
 @never_cache
+@offers_providers
 def accept(request: HttpRequest, token: str) -> HttpResponse:
     """The link makes an account, but never signs in to one: the inviter has seen it too."""
     invitation, user, form = invitation_of(token), request.user, None

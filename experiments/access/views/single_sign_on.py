@@ -1,8 +1,10 @@
 """allauth's OpenID Connect views, with a page for when the provider is out of reach."""
 
 import logging
+from collections.abc import Callable
 
 from allauth.socialaccount.providers.openid_connect import views
+from csp.decorators import csp_replace
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
@@ -10,6 +12,9 @@ from django.shortcuts import render
 from experiments.access.guards import View
 
 logger = logging.getLogger(__name__)
+
+# Browsers hold a form's redirects to `form-action` too, and a provider may use any host.
+offers_providers: Callable[[View], View] = csp_replace({"form-action": None})
 
 
 def _patient(view: View) -> View:
