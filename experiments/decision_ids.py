@@ -1,6 +1,6 @@
 """A decision's id holds its time and its experiment, so that events need no lookup to be routed.
 
-It is a UUID of 48 bits of milliseconds, 32 of the experiment's id, and 48 that tell decisions apart.
+It is a UUID of 48 bits of milliseconds, 32 of the experiment's id and 48 random ones.
 """
 
 import re

@@ -21,6 +21,7 @@ class Lock(IntEnum):
     ALIASES = 3
     DELIVERY = 20
     ITEMS = 4
+    IMPORTS = 5
 
 
 def execute(query: str, params: Params | None = None) -> int:

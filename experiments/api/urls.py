@@ -10,6 +10,7 @@ MODULES = [
     "experiments.api.experiments",
     "experiments.api.results",
     "experiments.api.library",
+    "experiments.api.tools",
     "experiments.access.team_api",
     "experiments.reports.reports_api",
     "experiments.reports.alerts_api",

@@ -33,15 +33,9 @@ def learn(phase: Phase, changes: list[Change]) -> None:
                 notify("learnt", experiment.pk)
 
 
-def refit_stale() -> None:
-    """Fit again, from every stored showing, each model whose reward or features have changed."""
-    stale = PolicyModel.objects.filter(stale=True)
-    for bucket in Bucket.objects.filter(model__in=stale.values("pk")):
-        _refit(bucket)
-
-
 @transaction.atomic
-def _refit(bucket: Bucket) -> None:
+def refit(bucket: Bucket) -> None:
+    """Fit the model again from every stored showing."""
     # The lock keeps the showings still. Serving goes on with the old model meanwhile.
     sql.lock(sql.Lock.SUMS, bucket.experiment_id)
     model = PolicyModel.objects.filter(bucket=bucket, stale=True).only("version").first()

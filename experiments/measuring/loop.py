@@ -2,15 +2,16 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from django.utils import timezone
 
 from experiments import sql
 from experiments.learning import per_request, sticky
 from experiments.measuring.dispatch import dispatch
-from experiments.measuring.results import compute_due, record_failure
+from experiments.measuring.results import RETRY, compute, compute_due, record_failure
 from experiments.measuring.rollup import roll_up
-from experiments.models import Series
+from experiments.models import Bucket, PolicyModel, Series
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,18 @@ def catch_up() -> None:
     """Do all the measuring that is due, here and now."""
     while absorb(60) or _waiting_phases():
         time.sleep(0.01)
-    per_request.refit_stale()
+    refit_stale()
     compute_due(rested=False)
+
+
+def refit_stale() -> None:
+    """Fit again each model whose policy, reward or starting point has changed."""
+    for bucket in Bucket.objects.filter(model__stale=True).select_related("experiment"):
+        if bucket.experiment.sticky:
+            PolicyModel.objects.filter(bucket=bucket).update(stale=False)
+            sticky.learn(bucket.experiment_id)
+        else:
+            per_request.refit(bucket)
 
 
 def _round() -> bool:
@@ -43,8 +54,8 @@ def _round() -> bool:
             logger.exception("The roll-up of phase %s failed", phase_id)
             record_failure(phase_id, error)
             sql.execute(
-                "UPDATE touch SET due = now() + interval '10 seconds' WHERE phase_id = %(phase)s",
-                {"phase": phase_id},
+                "UPDATE touch SET due = %(due)s, failed = true WHERE phase_id = %(phase)s",
+                {"phase": phase_id, "due": timezone.now() + RETRY},
             )
         else:
             more = more or bool(outcome and outcome.more)
@@ -60,3 +71,18 @@ def _waiting_phases() -> list[int]:
     )
     closing = Series.objects.filter(next_close_at__lte=now).values_list("phase_id")
     return list(dict.fromkeys(pk for (pk,) in [*touched, *closing] if pk))
+
+
+def finish_phase(phase_id: int, progress: Callable[[float], None]) -> None:
+    """Do one phase's waiting work here, alongside any workers, and store its results."""
+    waiting = "SELECT count(*), sum(size) FROM touch WHERE phase_id = %(phase)s"
+    most = 1
+    while True:
+        if roll_up(phase_id, timezone.now()) is None:
+            time.sleep(0.02)
+        ((touches, units),) = sql.rows(waiting, {"phase": phase_id})
+        if not touches:
+            break
+        most = max(most, units)
+        progress(1 - units / most)
+    compute(phase_id)

@@ -19,7 +19,8 @@ class SumTable:
         updates = ", ".join(f"{column} = old.{column} + excluded.{column}" for column in self.sums)
         return (
             f"INSERT INTO {self.name} AS old ({keys}, {', '.join(self.sums)}) "
-            f"SELECT %(series)s, * FROM ({select}) added ON CONFLICT ({keys}) DO UPDATE SET {updates}"
+            f"SELECT %(series)s, * FROM ({select}) added "
+            f"ON CONFLICT ({keys}) DO UPDATE SET {updates}"
         )
 
 
@@ -57,12 +58,14 @@ _CELLS = CELL.add("""
           GROUP BY slice, epoch_id, bucket, arm, standing, signed.y, signed.d, signed.x) alike
     GROUP BY slice, epoch_id, bucket, arm""")
 
-_BINS = CELL_BIN.add("""
-    SELECT slice, epoch_id, bucket, arm, bin,
-           sum(sign * k), sum(sign * k * (2 * c - k)), sum(sign * k * d::bigint)
-    FROM signed CROSS JOIN LATERAL (
-        SELECT key::int AS bin, value::bigint AS k, sum(value::bigint) OVER (ORDER BY key::int) AS c
-        FROM jsonb_each_text(bins)) b
+# What a row's `bins` and `d` add to each bin: see `stats.Histogram`.
+BINS_OF_UNIT = """LATERAL (
+    SELECT bin, k, k * (2 * sum(k) OVER (ORDER BY bin) - k) AS kc, k * d::bigint AS kd
+    FROM (SELECT key::int AS bin, value::bigint AS k FROM jsonb_each_text(bins)) pairs) own"""
+
+_BINS = CELL_BIN.add(f"""
+    SELECT slice, epoch_id, bucket, arm, bin, sum(sign * k), sum(sign * kc), sum(sign * kd)
+    FROM signed CROSS JOIN {BINS_OF_UNIT}
     GROUP BY slice, epoch_id, bucket, arm, bin""")
 
 

@@ -95,6 +95,7 @@ CREATE TABLE touch (
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     size integer GENERATED ALWAYS AS (cardinality(units)) STORED,
     bulk boolean NOT NULL DEFAULT false,  -- Part of a pass over all units, which live work overtakes.
+    failed boolean NOT NULL DEFAULT false,  -- Its roll-up raised an error, and waits for a retry.
     units text[] COLLATE "C" NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
 ALTER TABLE touch ALTER units SET STORAGE EXTERNAL;

@@ -1,6 +1,6 @@
 """Configuration and stored results. The logs and sums are plain tables: see migrations/logs.sql."""
 
-from experiments.models.activity import Alert, Change, ImportedFile, Job
+from experiments.models.activity import Alert, Change, ImportedFile, Job, Upload
 from experiments.models.experiment import Arm, Bucket, Experiment
 from experiments.models.metric import Metric, MetricDefinition, SavedMetric
 from experiments.models.phase import Epoch, Phase, PolicyModel, Rollout
@@ -30,4 +30,5 @@ __all__ = [
     "Rollout",
     "SavedMetric",
     "Series",
+    "Upload",
 ]

@@ -93,11 +93,23 @@ class ImportedFile(models.Model):
     digest = models.CharField(max_length=64)
     name = models.TextField()
     rows = models.BigIntegerField(default=0)
+    split = models.JSONField(null=True, blank=True, help_text="Pairs of a key and its share.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["experiment", "digest"], name="file_once")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Upload(models.Model):
+    """A file that waits for its job, in the database so that any worker can read it."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="upload")
+    name = models.TextField()
+    data = models.BinaryField()
 
     def __str__(self) -> str:
         return self.name

@@ -115,14 +115,14 @@ def estimate(cells: Sequence[Cell], *, alpha: float = 0.05) -> Estimate:
     if mean is None or se is None:
         return Estimate(mean, None, None, units)
     if group.per_unit and all(cell.total == cell.total_sq == int(cell.total) for cell in cells):
-        return Estimate(mean, _wilson(mean, units, level), se or None, units)
+        return Estimate(mean, wilson(mean, units, level), se or None, units)
     if not se:
         return Estimate(mean, None, None, units)
     margin = boundary.critical("single_look", level, df=units - 1) * se
     return Estimate(mean, interval_of(mean - margin, mean + margin), se, units)
 
 
-def _wilson(rate: float, units: int, level: float) -> Interval:
+def wilson(rate: float, units: float, level: float) -> Interval:
     k = boundary.normal_critical(level) ** 2 / units
     middle, margin = rate + k / 2, math.sqrt(k * max(0.0, rate * (1 - rate)) + k * k / 4)
     return max(0.0, (middle - margin) / (1 + k)), min(1.0, (middle + margin) / (1 + k))

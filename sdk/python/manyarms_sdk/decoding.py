@@ -257,3 +257,9 @@ def _as_json(member: object) -> bytes:
 
 _events = _BatchReader("events", wire.EventsRequest, wire.Event, _check_event)
 _exposures = _BatchReader("exposures", wire.ExposuresRequest, wire.Exposure, _check_exposure)
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    """Any other request, under the same rules."""
+    _check_nesting("body", [_Reader(object)(body)], depth=-2 * limits.MAX_NESTING)
+    return _Reader(kind)(body)

@@ -1,0 +1,115 @@
+"""Typed functions as DRF views.
+
+    @endpoint("POST", "experiments/<str:key>/arms")
+    def arms_update(call: Call, key: str, body: ArmsSpec) -> Written: ...
+
+`body` and `query` are msgspec types, checked on the way in and described in the OpenAPI document.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast, get_type_hints
+
+import msgspec
+from django.http import Http404, HttpResponse, QueryDict
+from django.http.response import HttpResponseBase
+from django.urls import URLPattern, path
+from msgspec.inspect import ListType, StructType, type_info
+from rest_framework.negotiation import BaseContentNegotiation
+from rest_framework.parsers import MultiPartParser
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from experiments.access.audit import Actor
+from experiments.access.authentication import IsAdminKey, KeyAuthentication, actor_of, project_of
+from experiments.api import openapi, problems
+from experiments.models import Experiment, Project
+from experiments.services.errors import Refused, parse
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_routes: dict[str, dict[str, Any]] = {}
+
+
+@dataclass
+class Call:
+    request: Request
+    project: Project
+    actor: Actor
+
+    def experiment(self, key: str) -> Experiment:
+        """One that is missing and one in another project look alike."""
+        if experiment := self.project.experiments.filter(key=key).first():
+            return experiment
+        raise problems.Missing("key", f"There is no experiment {key[:100]!r}.")
+
+
+class _AlwaysJson(BaseContentNegotiation):
+    def select_parser(self, request: Request, parsers: Any) -> Any:
+        return parsers[0] if request.content_type.startswith("multipart/") else None
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class _View(APIView):
+    authentication_classes = (KeyAuthentication,)
+    permission_classes = (IsAdminKey,)
+    parser_classes = (MultiPartParser,)
+    renderer_classes = (JSONRenderer,)
+    content_negotiation_class = _AlwaysJson  # type: ignore[assignment]
+
+    def get_exception_handler(self) -> Any:
+        return problems.handle
+
+
+def endpoint(
+    method: str, route: str, *, status: int = 200, body: Any = None, upload: Any = None
+) -> Callable[[F], F]:
+    """`body` documents a body that the function takes as a dict; `upload`, a form with a file."""
+
+    def register(function: F) -> F:
+        hints = get_type_hints(function, include_extras=True)
+        code = 204 if hints["return"] is type(None) else status
+
+        def handle(view: APIView, request: Request, **parts: Any) -> HttpResponseBase:
+            if any("\0" in str(value) for value in parts.values()):
+                raise Http404
+            if "body" in hints:
+                parts["body"] = parse(request.body or b"{}", hints["body"])
+            if "query" in hints:
+                parts["query"] = from_text(request.query_params, hints["query"])
+            reply = function(Call(request, project_of(request), actor_of(request)), **parts)
+            if isinstance(reply, HttpResponseBase):
+                return reply
+            content = b"" if code == 204 else msgspec.json.encode(reply)
+            return HttpResponse(content, status=code, content_type="application/json")
+
+        describe = openapi.describe(function, hints, code, body or hints.get("body"), upload)
+        _routes.setdefault(route, {})[method.lower()] = describe(handle)
+        return function
+
+    return register
+
+
+def from_text(given: QueryDict, kind: Any) -> Any:
+    """A query string or a form, whose numbers and flags arrive as text and whose lists repeat."""
+    lists = {
+        f.name for f in cast(StructType, type_info(kind)).fields if isinstance(f.type, ListType)
+    }
+    values = {name: given.getlist(name) if name in lists else given[name] for name in given}
+    parse(values, dict[str, Any])
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        message, _, field = str(error).partition(" - at `$.")
+        raise Refused(field.rstrip("`") or "query", message.replace("`", "")) from None
+
+
+def patterns() -> list[URLPattern]:
+    """A URL for every endpoint whose module has been imported."""
+    return [
+        path(f"api/v1/{route}", type("Endpoint", (_View,), handlers).as_view())  # type: ignore[attr-defined]
+        for route, handlers in _routes.items()
+    ]

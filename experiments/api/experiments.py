@@ -1,0 +1,200 @@
+"""Experiments: their settings, states, arms and rollouts."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from experiments.api.endpoints import Call, endpoint
+from experiments.api.paging import Page, Paging, page_of
+from experiments.api.problems import Missing
+from experiments.api.views import (
+    READ_ONLY,
+    ExperimentLine,
+    ExperimentView,
+    Written,
+    experiment_view,
+    view_of,
+)
+from experiments.measuring.reading import summary_of
+from experiments.models import Bucket, Epoch
+from experiments.services import arms, buckets, experiments, lifecycle, rollouts
+from experiments.services.listing import search
+from experiments.services.specs import (
+    ArmSpec,
+    ArmsSpec,
+    ExperimentSpec,
+    HoldoutSpec,
+    RolloutSpec,
+    ShortKey,
+    Spec,
+)
+from manyarms_sdk.config import State
+
+ONE = "experiments/<str:key>"
+ExperimentPatch = msgspec.defstruct(
+    "ExperimentPatch",
+    [(f.name, f.type | UnsetType, UNSET) for f in msgspec.structs.fields(ExperimentSpec)],
+)
+
+
+class Search(Paging):
+    q: str = ""
+    state: State | Literal[""] = ""
+    archived: bool = False
+
+
+class CloneSpec(Spec):
+    key: ShortKey
+
+
+class ModelSource(Spec):
+    experiment: ShortKey
+    bucket: ShortKey
+
+
+class RefitSpec(Spec):
+    start_from: ModelSource | None = None
+
+
+class EpochView(Struct):
+    id: int
+    traffic: float
+    buckets: list[dict[str, Any]]
+    cause: str
+    created_at: datetime
+
+
+def _writable(body: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in body.items() if name not in READ_ONLY}
+
+
+@endpoint("GET", "experiments")
+def experiments_list(call: Call, query: Search) -> Page[ExperimentLine]:
+    """List experiments, newest first"""
+    found = search(call.project, query.q, query.state, archived=query.archived)
+    names = ExperimentLine.__struct_fields__[:-1]
+    return page_of(
+        found,
+        query,
+        lambda e: ExperimentLine(
+            **{n: getattr(e, n) for n in names}, summary=summary_of(e.summary)
+        ),
+    )
+
+
+@endpoint("POST", "experiments", status=201, body=ExperimentSpec)
+def experiment_create(call: Call, body: dict[str, Any]) -> ExperimentView:
+    """Create a draft"""
+    return experiment_view(
+        experiments.experiment_create(project=call.project, data=_writable(body), actor=call.actor)
+    )
+
+
+@endpoint("GET", ONE)
+def experiment_get(call: Call, key: str) -> ExperimentView:
+    """Read an experiment"""
+    return experiment_view(call.experiment(key))
+
+
+@endpoint("PATCH", ONE, body=ExperimentPatch)
+def experiment_update(call: Call, key: str, body: dict[str, Any]) -> ExperimentView:
+    """Change some fields
+
+    A list replaces the stored one. An edit that would corrupt the results is refused with a 409.
+    """
+    experiment = call.experiment(key)
+    experiments.experiment_update(experiment=experiment, data=_writable(body), actor=call.actor)
+    return experiment_view(experiment)
+
+
+@endpoint("DELETE", ONE)
+def experiment_delete(call: Call, key: str) -> None:
+    """Delete a draft"""
+    experiments.experiment_delete(experiment=call.experiment(key), actor=call.actor)
+
+
+def _action(route: str, summary: str, service: Any, **options: Any) -> None:
+    def act(call: Call, key: str) -> ExperimentView:
+        experiment = call.experiment(key)
+        service(experiment=experiment, actor=call.actor, **options)
+        return experiment_view(experiment)
+
+    act.__name__, act.__doc__ = f"experiment_{route.replace('/', '_')}", summary
+    endpoint("POST", f"{ONE}/{route}")(act)
+
+
+_action("start", "Start or resume", lifecycle.experiment_start)
+_action("pause", "Serve everyone the control for now", lifecycle.experiment_pause)
+_action("stop", "Serve everyone the control for good", lifecycle.experiment_stop)
+_action("archive", "Hide from the list", lifecycle.experiment_archive)
+_action("unarchive", "Show in the list again", lifecycle.experiment_archive, archived=False)
+_action("rebuild", "Recompute every sum from the logs", lifecycle.experiment_rebuild)
+_action("rollout/advance", "Go to the rollout's next stage now", rollouts.rollout_advance)
+_action("rollout/undo", "Go back to the test and its stored arms", rollouts.rollout_undo)
+
+
+@endpoint("POST", f"{ONE}/rollout")
+def experiment_rollout(call: Call, key: str, body: RolloutSpec) -> ExperimentView:
+    """Move everyone to a bucket or an arm, at once or in stages"""
+    experiment = call.experiment(key)
+    rollouts.rollout_start(experiment=experiment, spec=body, actor=call.actor)
+    return experiment_view(experiment)
+
+
+@endpoint("POST", f"{ONE}/clone", status=201)
+def experiment_clone(call: Call, key: str, body: CloneSpec) -> ExperimentView:
+    """Copy the settings to a new draft"""
+    return experiment_view(
+        experiments.experiment_clone(
+            experiment=call.experiment(key), key=body.key, actor=call.actor
+        )
+    )
+
+
+@endpoint("GET", f"{ONE}/arms")
+def arms_list(call: Call, key: str, query: Paging) -> Page[ArmSpec]:
+    """List arms, the control first"""
+    return page_of(
+        call.experiment(key).arms.all(), query, lambda arm: ArmSpec(**arms.arm_fields(arm))
+    )
+
+
+@endpoint("POST", f"{ONE}/arms")
+def arms_update(call: Call, key: str, body: ArmsSpec) -> Written:
+    """Add, change, pin or withdraw arms"""
+    return Written(
+        *arms.arms_update(experiment=call.experiment(key), specs=body.arms, actor=call.actor)
+    )
+
+
+@endpoint("GET", f"{ONE}/epochs")
+def epochs_list(call: Call, key: str, query: Paging) -> Page[EpochView]:
+    """List the published shares and weights, newest first"""
+    epochs = Epoch.objects.filter(phase__experiment=call.experiment(key)).order_by("-id")
+    return page_of(epochs, query, lambda epoch: view_of(epoch, EpochView))
+
+
+@endpoint("POST", f"{ONE}/buckets/<str:bucket>/refit")
+def bucket_refit(call: Call, key: str, bucket: str, body: RefitSpec) -> None:
+    """Fit a bucket's model again from the log, optionally starting from another's"""
+    source = body.start_from and _bucket(call, body.start_from.experiment, body.start_from.bucket)
+    buckets.bucket_refit(bucket=_bucket(call, key, bucket), start_from=source, actor=call.actor)
+
+
+def _bucket(call: Call, experiment: str, key: str) -> Bucket:
+    if bucket := call.experiment(experiment).buckets.filter(key=key).first():
+        return bucket
+    raise Missing("bucket", f"There is no bucket {key[:100]!r}.")
+
+
+@endpoint("POST", "holdout", status=201)
+def holdout_start(call: Call, body: HoldoutSpec) -> ExperimentView:
+    """Start the global holdout
+
+    It is then read and stopped like any experiment.
+    """
+    return experiment_view(
+        lifecycle.holdout_start(project=call.project, spec=body, actor=call.actor)
+    )

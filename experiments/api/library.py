@@ -1,0 +1,75 @@
+"""What a project's experiments share: items, saved metrics and exclusions."""
+
+from typing import Any
+
+from django.shortcuts import get_object_or_404
+from msgspec import Struct
+
+from experiments.api.endpoints import Call, endpoint
+from experiments.api.paging import Page, Paging, page_of
+from experiments.api.views import Written, view_of
+from experiments.services import exclusions, items, metrics
+from experiments.services.specs import ExclusionSpec, ItemSpec, ItemsSpec, MetricFields
+
+
+class ExclusionView(Struct):
+    id: int
+    unit: str
+    rule: dict[str, Any] | None
+    note: str
+
+
+@endpoint("GET", "items")
+def items_list(call: Call, query: Paging) -> Page[ItemSpec]:
+    """List items"""
+    return page_of(call.project.items.order_by("key"), query, lambda item: view_of(item, ItemSpec))
+
+
+@endpoint("POST", "items")
+def items_update(call: Call, body: ItemsSpec) -> Written:
+    """Add or change items"""
+    return Written(*items.items_update(project=call.project, specs=body.items, actor=call.actor))
+
+
+@endpoint("GET", "metrics")
+def metrics_list(call: Call, query: Paging) -> Page[MetricFields]:
+    """List saved metrics"""
+    return page_of(
+        call.project.metrics.all(), query, lambda m: MetricFields(**metrics.fields_of(m))
+    )
+
+
+@endpoint("POST", "metrics")
+def metric_save(call: Call, body: MetricFields) -> MetricFields:
+    """Save a metric for reuse, replacing any of the same key"""
+    saved = metrics.metric_save(project=call.project, spec=body, actor=call.actor)
+    return MetricFields(**metrics.fields_of(saved))
+
+
+@endpoint("DELETE", "metrics/<path:key>")
+def metric_delete(call: Call, key: str) -> None:
+    """Delete a saved metric. Experiments keep their copies"""
+    metrics.metric_delete(metric=get_object_or_404(call.project.metrics, key=key), actor=call.actor)
+
+
+@endpoint("GET", "exclusions")
+def exclusions_list(call: Call, query: Paging) -> Page[ExclusionView]:
+    """List the units and rules that are left out of results"""
+    return page_of(
+        call.project.exclusions.order_by("id"), query, lambda e: view_of(e, ExclusionView)
+    )
+
+
+@endpoint("POST", "exclusions", status=201)
+def exclusion_add(call: Call, body: ExclusionSpec) -> ExclusionView:
+    """Leave a unit, or all that match a rule, out of every result"""
+    added = exclusions.exclusion_add(project=call.project, spec=body, actor=call.actor)
+    return ExclusionView(added.pk, added.unit, added.rule, added.note)
+
+
+@endpoint("DELETE", "exclusions/<int:id>")
+def exclusion_remove(call: Call, id: int) -> None:
+    """Count them again"""
+    exclusions.exclusion_remove(
+        exclusion=get_object_or_404(call.project.exclusions, pk=id), actor=call.actor
+    )

@@ -1,0 +1,88 @@
+"""Breakdowns, lookups, exports, planning, and files."""
+
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from msgspec import Struct
+
+from experiments import exports, stats
+from experiments.api.endpoints import Call, endpoint, from_text
+from experiments.api.views import JobView, job_view
+from experiments.imports.options import ImportSpec
+from experiments.measuring.breakdown import BreakdownSpec, breakdown_start
+from experiments.services import applying, lookup, planner, snippets, uploads
+from manyarms_sdk.wire import Key
+
+ONE = "experiments/<str:key>"
+
+
+class Who(Struct):
+    unit: Key
+    attributes: str = ""
+
+
+class Setup(Struct):
+    snippets: dict[str, str]
+    first_exposure: bool
+    first_event: bool
+
+
+class AppliedAll(Struct):
+    experiments: list[applying.Applied]
+
+
+@endpoint("POST", f"{ONE}/breakdown", status=202)
+def breakdown(call: Call, key: str, body: BreakdownSpec) -> JobView:
+    """Break a metric down by attributes or by day
+
+    The job's result holds the segments.
+    """
+    return job_view(breakdown_start(call.experiment(key), body, None))
+
+
+@endpoint("GET", f"{ONE}/lookup")
+def unit_lookup(call: Call, key: str, query: Who) -> lookup.Lookup:
+    """See what one unit got, and why"""
+    return lookup.lookup(call.experiment(key), query.unit, query.attributes)
+
+
+@endpoint("GET", f"{ONE}/setup")
+def setup(call: Call, key: str) -> Setup:
+    """Get ready snippets, and whether traffic has arrived"""
+    experiment = call.experiment(key)
+    return Setup(snippets.snippets(experiment), *lookup.first_traffic(experiment))
+
+
+@endpoint("GET", f"{ONE}/export/<str:name>")
+def export(call: Call, key: str, name: str) -> StreamingHttpResponse:
+    """Download results, counts, exposures, decisions or events, as .csv or .parquet"""
+    return exports.download(call.request._request, call.experiment(key), name)
+
+
+@endpoint("POST", "plan")
+def plan(call: Call, body: planner.PlanSpec) -> stats.Plan:
+    """Work out how many units and days a test needs"""
+    return planner.plan(body)
+
+
+@endpoint("POST", "apply")
+def apply(call: Call, body: applying.Document) -> AppliedAll:
+    """Make experiments match a document"""
+    return AppliedAll(applying.apply(project=call.project, document=body, actor=call.actor))
+
+
+@endpoint("POST", "analyze", upload=uploads.AnalyzeSpec)
+def analyze(call: Call) -> dict[str, Any]:
+    """Analyse a finished test in a file"""
+    spec = from_text(call.request.POST, uploads.AnalyzeSpec)
+    analysis = uploads.analyze_upload(call.request.FILES.get("file"), spec)
+    return analysis.as_json() | {"notes": analysis.notes}
+
+
+@endpoint("POST", "imports", status=202, upload=ImportSpec)
+def import_file(call: Call) -> JobView:
+    """Import a logged experiment from a file"""
+    spec, file = from_text(call.request.POST, ImportSpec), call.request.FILES.get("file")
+    return job_view(
+        uploads.import_upload(project=call.project, file=file, spec=spec, actor=call.actor)
+    )

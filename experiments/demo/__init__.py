@@ -1,0 +1,1 @@
+"""Example experiments, and simulated visitors who use them through the HTTP API."""

@@ -1,0 +1,95 @@
+"""The demo's experiments."""
+
+from typing import Any
+
+from experiments.access.audit import COMMAND_LINE
+from experiments.access.bootstrap import default_project
+from experiments.access.keys import key_create, key_revoke
+from experiments.demo import world
+from experiments.services.experiments import experiment_create
+from experiments.services.lifecycle import experiment_start
+
+KEY_NAME = "Simulated visitors"
+WINDOW = {"window_seconds": 10}
+CTR = {"key": "ctr", "name": "CTR", "kind": "ctr", "event": "click", **WINDOW}
+
+EXAMPLES: list[dict[str, Any]] = [
+    {
+        "key": "demo-personal-feed",
+        "name": "Personalised feed",
+        "description": "Newest first, against LinUCB, which learns who likes what. New stories keep arriving.",
+        "mode": "per_request",
+        "arms": [],
+        "buckets": [
+            {"key": "newest-first", "policy": {"name": "given"}},
+            {"key": "linucb", "policy": {"name": "linucb"}},
+        ],
+        "metrics": [
+            CTR,
+            {
+                "key": "reader-variety",
+                "name": "Reader's variety",
+                "kind": "reader_entropy",
+                **WINDOW,
+            },
+        ],
+    },
+    {
+        "key": "demo-checkout",
+        "name": "One-page checkout",
+        "description": "A classic A/B test, with revenue beside it and load time as a guardrail.",
+        "min_effect": 0.2,
+        "arms": [{"key": key} for key in world.CHECKOUTS],
+        "metrics": [
+            {"key": "orders", "name": "Orders", "kind": "conversion", "event": "order", **WINDOW},
+            {"key": "revenue", "name": "Revenue", "kind": "sum", "event": "order", **WINDOW},
+            {
+                "key": "load-time",
+                "name": "Load time, p90",
+                "kind": "quantile",
+                "quantile": 0.9,
+                "event": "loaded",
+                "lower_is_better": True,
+                "role": "guardrail",
+                **WINDOW,
+            },
+        ],
+    },
+    {
+        "key": "demo-policies",
+        "name": "Greedy, Thompson or UCB",
+        "description": "Three policies pick from the same stories. Watch the greedy one's diversity.",
+        "mode": "per_request",
+        "arms": [{"key": key, "categories": [topic]} for key, (topic, _) in world.STORIES.items()],
+        "buckets": [
+            {"key": "greedy", "policy": {"name": "epsilon_greedy", "epsilon": 0, "floor": 0}},
+            {"key": "thompson", "policy": {"name": "thompson"}},
+            {"key": "ucb", "policy": {"name": "ucb"}},
+        ],
+        "metrics": [CTR, {"key": "ilad", "name": "Variety in a list", "kind": "ilad", **WINDOW}],
+    },
+    {
+        "key": "demo-headline",
+        "name": "Front-page headline",
+        "description": "Thompson sampling moves readers to the best of four headlines.",
+        "min_effect": 0.5,
+        "arms": [
+            {"key": key, "payload": {"text": text}} for key, (text, _) in world.HEADLINES.items()
+        ],
+        "buckets": [{"key": "bandit", "policy": {"name": "thompson", "floor": 0.2}}],
+        "metrics": [CTR],
+    },
+]
+
+
+def prepare() -> str:
+    """Start the examples that are missing, and return a key for the visitors."""
+    project = default_project()
+    for example in EXAMPLES:
+        if not project.experiments.filter(key=example["key"]).exists():
+            data = example | {"simulated": True}
+            experiment = experiment_create(project=project, data=data, actor=COMMAND_LINE)
+            experiment_start(experiment=experiment, actor=COMMAND_LINE)
+    for key in project.keys.filter(name=KEY_NAME, revoked_at=None):
+        key_revoke(key=key, actor=COMMAND_LINE)
+    return key_create(project=project, kind="server", name=KEY_NAME)[1]

@@ -1,0 +1,27 @@
+"""What the simulated visitors like. The platform is never told, and has to find it out."""
+
+# Headline: its text and its chance of a click.
+HEADLINES = {
+    "plain": ("City council approves new cycle lanes", 0.05),
+    "question": ("Would you cycle to work if it felt safe?", 0.08),
+    "number": ("Five streets that will change this spring", 0.15),
+    "quote": ("‘A quieter city’: cycle lanes get the go-ahead", 0.06),
+}
+
+TOPICS = ("sport", "politics", "science", "culture", "travel", "food")
+# Story: its topic and its chance of a click. Several are nearly as good as the best.
+STORIES = {
+    f"{topic}-{number + 1}": (topic, 0.16 - 0.004 * place - 0.03 * number)
+    for number in range(4)
+    for place, topic in enumerate(TOPICS)
+}
+
+# Checkout: the chance of an order, the typical order, and the typical load time in ms.
+CHECKOUTS = {"three-steps": (0.20, 42.0, 310.0), "one-page": (0.25, 42.0, 300.0)}
+
+# Each kind of reader has a favourite topic.
+READERS = {"commuter": "politics", "student": "science", "fan": "sport", "weekender": "travel"}
+FAVOURITE_RATE, OTHER_RATE = 0.25, 0.04
+
+# How often each slot of a list is looked at.
+ATTENTION = (1.0, 0.8, 0.6)

@@ -1,0 +1,1 @@
+"""A logged experiment, from a file into the logs."""

@@ -1,0 +1,1 @@
+"""Every change to an experiment. The API, the dashboard and the workers all come here."""

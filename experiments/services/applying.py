@@ -1,0 +1,75 @@
+"""Experiments as code: make the project match a document."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from django.db import transaction
+from msgspec import Meta, Struct
+
+from experiments.access.audit import Actor
+from experiments.models import Experiment, Project
+from experiments.services import experiments, lifecycle, metrics
+from experiments.services.errors import Refused, parse
+from experiments.services.specs import ExperimentSpec, MetricFields, Spec
+
+_STATES = {
+    "running": lifecycle.experiment_start,
+    "paused": lifecycle.experiment_pause,
+    "stopped": lifecycle.experiment_stop,
+}
+
+
+class Document(Spec):
+    """Each experiment is as in a create request, and may add the `state` that it should be in."""
+
+    experiments: Annotated[list[dict[str, Any]], Meta(max_length=1000)] = []
+    metrics: Annotated[list[MetricFields], Meta(max_length=1000)] = []
+    dry_run: bool = False
+
+
+class Applied(Struct):
+    key: str
+    outcome: Literal["created", "changed", "unchanged"]
+    state: str
+
+
+@transaction.atomic
+def apply(*, project: Project, document: Document, actor: Actor) -> list[Applied]:
+    """All of it or none. Experiments that the document does not name are left alone."""
+    applied: list[Applied] = []
+    for index, spec in enumerate(document.metrics):
+        stored = project.metrics.filter(key=spec.key).first()
+        if not stored or metrics.fields_of(stored) != metrics.checked(spec, f"metrics[{index}]."):
+            metrics.checked(spec, f"metrics[{index}].")
+            metrics.metric_save(project=project, spec=spec, actor=actor)
+    for index, data in enumerate(document.experiments):
+        try:
+            if any(done.key == data.get("key") for done in applied):
+                raise Refused("key", f"{data['key']!r} is listed twice.")
+            applied.append(_apply_one(project, dict(data), actor))
+        except Refused as error:
+            raise type(error)(f"experiments[{index}].{error.field}", error.message) from None
+    transaction.set_rollback(document.dry_run)
+    return applied
+
+
+def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
+    state = data.pop("state", None)
+    if state not in (None, "draft", *_STATES):
+        raise Refused("state", f"It must be one of draft, {', '.join(_STATES)}.")
+    spec = parse(data, ExperimentSpec)
+    outcome: Any = "created"
+    if experiment := project.experiments.filter(key=spec.key).first():
+        # A field that was removed from the document goes back to its default. Notes are people's.
+        whole = msgspec.to_builtins(spec) | {"notes": data.get("notes", experiment.notes)}
+        changed = experiments.experiment_update(experiment=experiment, data=whole, actor=actor)
+        outcome = "changed" if changed else "unchanged"
+    else:
+        experiment = experiments.experiment_create(project=project, data=spec, actor=actor)
+    # A rollout is a later decision than the document's.
+    if state in _STATES and experiment.state not in (state, Experiment.State.ROLLED_OUT):
+        if experiment.state == Experiment.State.DRAFT:
+            lifecycle.experiment_start(experiment=experiment, actor=actor)
+        _STATES[state](experiment=experiment, actor=actor)
+        outcome = "changed" if outcome == "unchanged" else outcome
+    return Applied(experiment.key, outcome, str(experiment.state))

@@ -1,0 +1,88 @@
+"""An experiment's buckets: their shares and policies."""
+
+import math
+from typing import Any
+
+from django.db import transaction
+
+from allocation import PolicyError, check_policy, learns
+from experiments.access.audit import Actor, audit
+from experiments.learning.current import policy_of
+from experiments.models import Bucket, Experiment, Metric, PolicyModel
+from experiments.services.errors import Conflict, Refused, require_distinct
+from experiments.services.locking import lock_live
+from experiments.services.specs import BucketSpec
+
+DEFAULT = BucketSpec(key="all")
+
+
+def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, Any]]:
+    """The buckets as they will be stored. One that names no policy keeps its own."""
+    require_distinct("buckets", [spec.key for spec in specs])
+    given = math.fsum(spec.share or 0 for spec in specs)
+    unset = sum(spec.share is None for spec in specs)
+    if given > 1.011 or (not unset and given < 0.989):
+        raise Refused("buckets", f"The shares must add up to 1, not {given:g}.")
+    stored = dict(experiment.buckets.values_list("key", "policy"))
+    arms = list(experiment.arms.values_list("key", flat=True))
+    resolved = []
+    for index, spec in enumerate(specs):
+        wanted = spec.policy or stored.get(spec.key) or {"name": "fixed"}
+        try:
+            policy = check_policy(wanted, arms, experiment.mode)
+        except PolicyError as error:
+            raise Refused(f"buckets[{index}].policy.{error.field}", error.message) from None
+        if experiment.local and policy["name"] != "fixed":
+            raise Refused("local", "Only an experiment whose buckets are all fixed can be local.")
+        share = max(1 - given, 0) / unset if spec.share is None else spec.share
+        resolved.append({"key": spec.key, "share": share, "policy": policy})
+    return resolved
+
+
+def check_reward(experiment: Experiment, buckets: list[dict[str, Any]], kind: str) -> None:
+    per_unit = (Metric.Kind.READER_ENTROPY, Metric.Kind.RETENTION, Metric.Kind.QUANTILE)
+    unfit = Metric.DIVERSITY_KINDS if experiment.sticky else per_unit
+    if kind in unfit and any(learns(bucket["policy"]) for bucket in buckets):
+        message = f"A {kind} metric cannot be the reward of a {experiment.mode} policy."
+        raise Refused("metrics[0].kind", f"{message} Put another metric first.")
+
+
+def store(experiment: Experiment, resolved: list[dict[str, Any]]) -> None:
+    stored = {bucket.key: bucket for bucket in experiment.buckets.all()}
+    if list(stored) != [fields["key"] for fields in resolved[: len(stored)]]:
+        experiment.buckets.all().delete()
+        stored = {}
+    for fields in resolved:
+        old = stored.get(fields["key"])
+        bucket, _ = Bucket.objects.update_or_create(
+            experiment=experiment, key=fields["key"], defaults=fields
+        )
+        if old and old.policy != bucket.policy and experiment.started_at:
+            _relearn(bucket)
+
+
+def _relearn(bucket: Bucket, **fields: Any) -> None:
+    PolicyModel.objects.update_or_create(bucket=bucket, defaults={"stale": True, **fields})
+
+
+@transaction.atomic
+def bucket_refit(*, bucket: Bucket, actor: Actor, start_from: Bucket | None = None) -> None:
+    """Fit the bucket's model again from the log, optionally on top of another bucket's."""
+    lock_live(bucket.experiment)
+    for field, one in (("bucket", bucket), ("start_from", start_from)):
+        if one and not learns(one.policy):
+            raise Conflict(field, f"The {one.policy['name']} policy learns nothing.")
+    if start_from is None:
+        _relearn(bucket)
+    elif start_from == bucket:
+        raise Refused("start_from", "A bucket cannot start from itself.")
+    else:
+        _relearn(bucket, prior=policy_of(start_from.experiment, start_from).policy.dumps())
+    after = {"start_from": start_from and f"{start_from.experiment.key}/{start_from.key}"}
+    audit(
+        actor=actor,
+        action="bucket.refitted",
+        experiment=bucket.experiment,
+        target=bucket.key,
+        after=after,
+    )

@@ -1,0 +1,50 @@
+"""Bots and staff: served as usual, and left out of every result, also after the fact."""
+
+from django.db import transaction
+
+from experiments.access.audit import Actor, audit
+from experiments.measuring.series import refresh
+from experiments.models import Exclusion, Phase, Project, Series
+from experiments.services.errors import Refused
+from experiments.services.specs import ExclusionSpec
+from experiments.touches import touch
+from manyarms_sdk.hashing import normalise_unit
+from manyarms_sdk.targeting import RuleError, compile_rule
+
+
+@transaction.atomic
+def exclusion_add(*, project: Project, spec: ExclusionSpec, actor: Actor) -> Exclusion:
+    if (spec.unit is None) == (not spec.rule):
+        raise Refused("unit", "Give either a unit or a rule on attributes.")
+    try:
+        compile_rule(spec.rule)
+        unit = "" if spec.unit is None else normalise_unit(spec.unit)
+    except RuleError as error:
+        raise Refused(error.path.replace("targeting", "rule", 1), error.message) from None
+    except ValueError as error:
+        raise Refused("unit", str(error)) from None
+    exclusion = Exclusion.objects.create(
+        project=project, unit=unit, rule=spec.rule or None, note=spec.note
+    )
+    audit(actor=actor, action="exclusion.added", project=project, after=_recount(exclusion))
+    return exclusion
+
+
+@transaction.atomic
+def exclusion_remove(*, exclusion: Exclusion, actor: Actor) -> None:
+    before = _recount(exclusion)
+    audit(actor=actor, action="exclusion.removed", project=exclusion.project, before=before)
+    exclusion.delete()
+
+
+def _recount(exclusion: Exclusion) -> dict[str, object]:
+    """Queue the affected units, and return the exclusion for the audit log."""
+    phases = Phase.objects.filter(
+        experiment__project=exclusion.project, experiment__archived_at=None
+    )
+    if exclusion.unit:
+        for pk in phases.values_list("pk", flat=True):
+            touch([exclusion.unit], phase_id=pk)
+    else:
+        refresh(Series.objects.filter(phase__in=phases))
+    return {"unit": exclusion.unit, "rule": exclusion.rule, "note": exclusion.note}

@@ -1,0 +1,148 @@
+"""Creating, editing, cloning and deleting experiments."""
+
+import re
+from typing import Any
+
+import msgspec
+from django.db import IntegrityError, transaction
+
+from experiments.access.audit import Actor, audit
+from experiments.measuring.series import wake
+from experiments.models import Experiment, Project
+from experiments.notices import notify
+from experiments.publishing import publish
+from experiments.services import buckets, edits, layers, metrics
+from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
+from experiments.services.errors import Conflict, Refused, parse
+from experiments.services.locking import lock, require_state
+from experiments.services.specs import MAX_ARMS, ExperimentSpec
+from experiments.services.stages import stages_of
+from experiments.services.upsert import keys_of
+from manyarms_sdk.targeting import RuleError, compile_rule
+
+KEY = re.compile(r"\w[\w.:-]*")
+PARTS = ("arms", "buckets", "metrics", "layer")
+PLAIN = [name for name in ExperimentSpec.__struct_fields__ if name not in PARTS]
+
+
+def settings_of(experiment: Experiment) -> dict[str, Any]:
+    """The experiment as `experiment_create` takes it, without its arms."""
+    layer = {"name": experiment.layer, "share": round(experiment.layer_share, 9)}
+    return {name: getattr(experiment, name) for name in PLAIN} | {
+        "layer": layer if experiment.layer else None,
+        "buckets": [
+            {"key": b.key, "share": b.share, "policy": b.policy} for b in experiment.buckets.all()
+        ],
+        "metrics": [metrics.fields_of(m) | {"role": m.role} for m in experiment.metrics.all()],
+    }
+
+
+def _audited(experiment: Experiment) -> dict[str, Any]:
+    arms = [arm_fields(arm) for arm in experiment.arms.all()[:AUDITED_ARMS]]
+    return settings_of(experiment) | {"arms": arms}
+
+
+@transaction.atomic
+def experiment_create(
+    *, project: Project, data: object, actor: Actor, kind: str = Experiment.Kind.LIVE
+) -> Experiment:
+    """A draft, from an `ExperimentSpec` or the same as plain values."""
+    experiment = Experiment(project=project, owner=actor.user, kind=kind)
+    _write(experiment, parse(data, ExperimentSpec), with_arms=True)
+    audit(
+        actor=actor, action="experiment.created", experiment=experiment, after=_audited(experiment)
+    )
+    notify("edit", experiment.pk)
+    return experiment
+
+
+@transaction.atomic
+def experiment_update(*, experiment: Experiment, data: dict[str, Any], actor: Actor) -> bool:
+    """Change the fields that `data` names. False if they were so already."""
+    lock(experiment)
+    old, before, revision = settings_of(experiment), _audited(experiment), experiment.arms_revision
+    spec = parse(old | {"arms": []} | data, ExperimentSpec)
+    if experiment.started_at and "arms" in data:
+        edits.check_arms(experiment, keys_of("arms", spec.arms))
+    _write(experiment, spec, with_arms="arms" in data)
+    if experiment.started_at:
+        edits.check(experiment, old, settings_of(experiment))
+    after = _audited(experiment)
+    if before == after and (not experiment.started_at or revision == experiment.arms_revision):
+        return False
+    audit(
+        actor=actor, action="experiment.changed", experiment=experiment, before=before, after=after
+    )
+    if experiment.kind == Experiment.Kind.LIVE:
+        publish(experiment)
+    wake(experiment.phases.filter(rollout=None) | experiment.phases.filter(measuring=True))
+    return True
+
+
+def _write(experiment: Experiment, spec: ExperimentSpec, *, with_arms: bool) -> None:
+    if experiment.started_at:
+        edits.check_mode(experiment, spec)
+    _check_settings(spec)
+    for name in PLAIN:
+        setattr(experiment, name, msgspec.to_builtins(getattr(spec, name)))
+    experiment.targeting = experiment.targeting or None
+    layers.place(experiment, spec.layer)
+    try:
+        with transaction.atomic():
+            experiment.save()
+    except IntegrityError:
+        raise Conflict("key", f"There is already an experiment {spec.key!r}.") from None
+    if with_arms:
+        if not experiment.started_at:
+            experiment.arms.all().delete()
+        if experiment.sticky and not spec.arms:
+            raise Refused("arms", "List at least one arm. The first is the control.")
+        write_arms(experiment, spec.arms)
+    known = set(
+        experiment.arms.filter(key__in=spec.overrides.values()).values_list("key", flat=True)
+    )
+    for unit, arm in spec.overrides.items():
+        if arm not in known:
+            raise Refused("overrides", f"There is no arm {arm!r} for the unit {unit!r}.")
+    resolved_buckets = buckets.resolve(experiment, spec.buckets or [buckets.DEFAULT])
+    resolved_metrics = metrics.resolve(experiment, spec.metrics or [metrics.DEFAULT])
+    buckets.check_reward(experiment, resolved_buckets, resolved_metrics[0]["kind"])
+    buckets.store(experiment, resolved_buckets)
+    metrics.store(experiment, resolved_metrics)
+    if spec.auto_rollout:
+        stages_of(experiment, spec.auto_rollout, "auto_rollout.")
+
+
+def _check_settings(spec: ExperimentSpec) -> None:
+    if not KEY.fullmatch(spec.key):
+        raise Refused("key", "Use letters, digits and _ . : - and start with a letter or digit.")
+    if spec.local and spec.mode != "sticky":
+        raise Refused("local", "Only a sticky experiment can be local.")
+    try:
+        compile_rule(spec.targeting)
+    except RuleError as error:
+        raise Refused(error.path, error.message) from None
+
+
+def experiment_clone(*, experiment: Experiment, key: str, actor: Actor) -> Experiment:
+    """A draft with the same settings and live arms, outside any layer, which draws afresh."""
+    data = settings_of(experiment) | {"key": key, "notes": "", "layer": None, "simulated": False}
+    named = {arm for bucket in data["buckets"] for arm in bucket["policy"].get("weights", ())}
+    arms = experiment.arms.filter(withdrawn_at=None) | experiment.arms.filter(
+        key__in={*named, *experiment.overrides.values()}
+    )
+    data["arms"] = [arm_fields(arm) for arm in arms[:MAX_ARMS]]
+    data["name"] = experiment.name and f"{experiment.name[:190]} (copy)"
+    return experiment_create(project=experiment.project, data=data, actor=actor)
+
+
+@transaction.atomic
+def experiment_delete(*, experiment: Experiment, actor: Actor) -> None:
+    """Only a draft, which has no data. Anything else can be archived."""
+    lock(experiment)
+    require_state(experiment, "deleted", Experiment.State.DRAFT)
+    audit(
+        actor=actor, action="experiment.deleted", experiment=experiment, before=_audited(experiment)
+    )
+    notify("edit", experiment.pk)
+    experiment.delete()

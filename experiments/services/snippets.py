@@ -1,0 +1,99 @@
+"""Code to paste, for one experiment. Every event names it, so that it counts only there."""
+
+import json
+import shlex
+from typing import Any
+
+from django.conf import settings
+
+from experiments.measuring.definition import Definition
+from experiments.models import Experiment, Metric
+
+
+def _text(value: object) -> str:
+    """A literal that Python and JavaScript read alike, and that cannot end a script element."""
+    return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")
+
+
+def snippets(experiment: Experiment) -> dict[str, str]:
+    metric = experiment.metrics.all()[0]
+    event = next(iter(Definition.of(metric, experiment).events), "click")
+    control = experiment.arms.values_list("key", flat=True).first() or "a"
+    valued = metric.kind in (Metric.Kind.SUM, Metric.Kind.QUANTILE, Metric.Kind.RATIO)
+    parts = (experiment, event, control, metric.impression_event, valued)
+    return {"curl": _curl(*parts), "Python": _python(*parts), "JavaScript": _javascript(*parts)}
+
+
+def _post(path: str, body: dict[str, Any]) -> str:
+    return (
+        f"curl {shlex.quote(f'{settings.SITE_URL}/api/v1/{path}')} \\\n"
+        '  -H "Authorization: Bearer $MANYARMS_KEY" \\\n'
+        f"  -d {shlex.quote(json.dumps(body, ensure_ascii=False))}"
+    )
+
+
+def _curl(experiment: Experiment, event: str, control: str, listing: str, valued: bool) -> str:
+    who = {"experiment": experiment.key, "unit": "user-17"}
+    outcome: dict[str, Any] = {"name": event, **who} | ({"value": 12.5} if valued else {})
+    events = [outcome] if experiment.sticky else [outcome | {"arm": control}]
+    if listing:
+        items = ["item-1", "item-2"] if experiment.sticky else [control]
+        events = [{"name": listing, **who, "items": items}, outcome | {"item": items[0]}]
+    ask = _post("assign" if experiment.sticky else "decide", who)
+    return f"{ask}\n\n{_post('events', {'events': events})}"
+
+
+def _python(experiment: Experiment, event: str, control: str, listing: str, valued: bool) -> str:
+    key, value = _text(experiment.key), ", value=12.5" if valued else ""
+    lines = [
+        "import os",
+        "from manyarms_sdk import Client",
+        "",
+        f'client = Client({_text(settings.SITE_URL)}, os.environ["MANYARMS_KEY"])',
+        'user = "user-17"',
+    ]
+    if experiment.sticky:
+        lines.append(f"arm = client.assign({key}, user, default={_text(control)}).arm")
+        if listing:
+            lines.append(
+                f'client.track({_text(listing)}, user, experiment={key}, items=["item-1"])'
+            )
+        item = ', item="item-1"' if listing else ""
+        lines.append(f"client.track({_text(event)}, user, experiment={key}{item}{value})")
+    else:
+        lines.append(f"decision = client.decide({key}, user, count=1)")
+        for name, extra in ((listing, ""), (event, value)):
+            if name:
+                lines.append(
+                    f"client.reward(decision, user, decision.arms[0].arm, name={_text(name)}{extra})"
+                )
+    return "\n".join(lines)
+
+
+def _javascript(
+    experiment: Experiment, event: str, control: str, listing: str, valued: bool
+) -> str:
+    key, value = _text(experiment.key), ", value: 12.5" if valued else ""
+    lines = [
+        f"import {{ Client }} from {_text(f'{settings.SITE_URL}/static/manyarms-sdk/manyarms.js')};",
+        "",
+        f'const client = new Client({_text(settings.SITE_URL)}, "YOUR_BROWSER_KEY");',
+        'const user = "user-17";',
+    ]
+    if experiment.sticky:
+        lines.append(
+            f"const {{ arm }} = await client.assign({key}, user, {{ default: {_text(control)} }});"
+        )
+        if listing:
+            lines.append(
+                f'client.track({_text(listing)}, user, {{ experiment: {key}, items: ["item-1"] }});'
+            )
+        item = ', item: "item-1"' if listing else ""
+        lines.append(f"client.track({_text(event)}, user, {{ experiment: {key}{item}{value} }});")
+    else:
+        lines.append(f"const decision = await client.decide({key}, user, {{ count: 1 }});")
+        for name, extra in ((listing, ""), (event, value)):
+            if name:
+                options = f"{{ name: {_text(name)}{extra} }}"
+                lines.append(f"client.reward(decision, user, decision.arms[0].arm, {options});")
+    return "\n".join(lines)

@@ -1,0 +1,168 @@
+"""What callers write: an experiment and its parts. The API, the forms and `apply` share these."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from experiments.measuring.definition import Filter
+from manyarms_sdk import limits
+from manyarms_sdk.wire import Features, Id, Key, Moment, Number
+
+MAX_ARMS = 100_000
+MAX_STICKY_ARMS = 1000
+MAX_BUCKETS = 20
+YEAR = 366 * 86400
+
+ShortKey = Annotated[str, Meta(min_length=1, max_length=100)]
+Name = Annotated[str, Meta(max_length=200)]
+Text = Annotated[str, Meta(max_length=20_000)]
+EventName = Annotated[str, Meta(max_length=limits.MAX_ID_LENGTH)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Seconds = Annotated[int, Meta(ge=0, le=YEAR)]
+Categories = Annotated[list[Key], Meta(max_length=limits.MAX_CATEGORIES)]
+MetricKind = Literal[
+    "ctr",
+    "conversion",
+    "count",
+    "sum",
+    "ratio",
+    "quantile",
+    "retention",
+    "ilad",
+    "list_categories",
+    "reader_entropy",
+]
+Method = Literal["planned", "open_ended", "fixed_horizon"]
+
+
+class Spec(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class ArmSpec(Spec):
+    """A field that is left out keeps its value."""
+
+    key: Id
+    name: Name | UnsetType = UNSET
+    payload: Any = UNSET
+    categories: Categories | UnsetType = UNSET
+    features: Features | UnsetType | None = UNSET
+    pinned: bool | UnsetType = UNSET
+    withdrawn: bool | UnsetType = UNSET
+    expires_at: Moment | UnsetType | None = UNSET
+
+
+Arms = Annotated[list[ArmSpec], Meta(max_length=MAX_ARMS)]
+
+
+class ArmsSpec(Spec):
+    arms: Arms
+
+
+class BucketSpec(Spec):
+    """Buckets with no `share` divide what the others leave."""
+
+    key: ShortKey
+    share: Share | None = None
+    policy: dict[str, Any] | None = None
+
+
+class MetricFields(Spec, kw_only=True):
+    key: ShortKey | None = None
+    name: Name = ""
+    kind: MetricKind | None = None
+    event: EventName = ""
+    weights: Annotated[dict[Key, Number], Meta(min_length=1, max_length=50)] | None = None
+    numerator: EventName = ""
+    denominator: EventName = ""
+    use_value: bool = True
+    impression_event: EventName = ""
+    after_event: EventName = ""
+    filters: Annotated[list[Filter], Meta(max_length=20)] = []
+    window_seconds: Annotated[int, Meta(ge=1, le=YEAR)] | None = None
+    start_seconds: Seconds | None = None
+    quantile: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    cap: Annotated[float, Meta(gt=0, le=limits.MAX_VALUE)] | None = None
+    cap_percentile: Annotated[float, Meta(ge=50, lt=100)] | None = None
+    lower_is_better: bool = False
+
+
+class MetricSpec(MetricFields):
+    """With `saved`, the definition is copied from the saved metric of that key."""
+
+    saved: ShortKey | None = None
+    role: Literal["primary", "secondary", "guardrail"] | None = None
+
+
+class LayerSpec(Spec):
+    name: ShortKey
+    share: Annotated[float, Meta(gt=0, le=1)] = 0.5
+
+
+class Stage(Spec):
+    """With no `hold_seconds`, the stage lasts until somebody advances it."""
+
+    share: Annotated[float, Meta(gt=0, le=1)]
+    hold_seconds: Seconds = 0
+
+
+class RolloutPlan(Spec):
+    """A last stage that moves everyone but the holdback is added if it is missing."""
+
+    stages: Annotated[list[Stage], Meta(max_length=20)] = []
+    holdback: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
+
+
+class RolloutSpec(RolloutPlan):
+    bucket: ShortKey | None = None
+    arm: Key | None = None
+
+
+class ExperimentSpec(Spec):
+    key: ShortKey
+    arms: Arms
+    name: Name = ""
+    description: Text = ""
+    notes: Text = ""
+    mode: Literal["sticky", "per_request"] = "sticky"
+    local: bool = False
+    simulated: bool = False
+    traffic: Share = 1.0
+    targeting: dict[str, Any] | None = None
+    overrides: Annotated[dict[Key, Key], Meta(max_length=1000)] = {}
+    layer: LayerSpec | None = None
+    method: Method = "planned"
+    min_effect: Annotated[float, Meta(ge=0.0001, le=100)] = 0.1
+    confidence: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.95
+    planned_units: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    cuped: bool = True
+    auto_rollout: RolloutPlan | None = None
+    min_duration: Seconds = 7 * 86400
+    auto_archive: bool = False
+    buckets: Annotated[list[BucketSpec], Meta(min_length=1, max_length=MAX_BUCKETS)] | None = None
+    metrics: Annotated[list[MetricSpec], Meta(min_length=1, max_length=30)] | None = None
+
+
+class HoldoutSpec(Spec):
+    share: Annotated[float, Meta(gt=0, le=0.5)] = 0.05
+    key: ShortKey = "holdout"
+    metrics: Annotated[list[MetricSpec], Meta(min_length=1, max_length=30)] | None = None
+
+
+class ItemSpec(Spec):
+    """A field that is left out keeps its value."""
+
+    key: Id
+    title: Annotated[str, Meta(max_length=2000)] | UnsetType = UNSET
+    categories: Categories | UnsetType = UNSET
+    features: Features | UnsetType | None = UNSET
+
+
+class ItemsSpec(Spec):
+    items: Annotated[list[ItemSpec], Meta(max_length=MAX_ARMS)]
+
+
+class ExclusionSpec(Spec):
+    unit: Id | None = None
+    rule: dict[str, Any] | None = None
+    note: Name = ""

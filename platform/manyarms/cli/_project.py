@@ -1,0 +1,36 @@
+"""For commands that change or read one project."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from experiments.models import Project
+
+project_option = click.option("--project", help="The project's key.  [default: the first project]")
+
+
+def project_named(key: str | None) -> "Project":
+    from experiments.access.bootstrap import default_project
+    from experiments.models import Project
+
+    project = Project.objects.filter(key=key).first() if key else default_project()
+    if project is None:
+        known = ", ".join(Project.objects.order_by("key").values_list("key", flat=True))
+        message = f"There is no project {key!r}. The projects are: {known or 'none yet'}."
+        raise click.BadParameter(message, param_hint="--project")
+    return project
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Report a refusal or a bad file as a message, with no traceback."""
+    from experiments.files import FileError
+    from experiments.services.errors import Refused
+
+    try:
+        yield
+    except (Refused, FileError) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from manyarms.cli._database import uses_database
+from manyarms.cli._project import project_named, project_option, refusals
+from manyarms_sdk.limits import MAX_BODY_BYTES
+
+
+@click.command("apply")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option("--encoding", default="utf-8", show_default=True, help="Of the file.")
+@project_option
+@uses_database
+def command(file: Path, dry_run: bool, encoding: str, project: str | None) -> None:
+    """Make experiments match a YAML or JSON file."""
+    from experiments.access.audit import COMMAND_LINE
+    from experiments.services.applying import Document, apply
+    from experiments.services.errors import parse
+
+    data = _read(file, encoding)
+    if isinstance(data, list):
+        data = {"experiments": data}
+    elif isinstance(data, dict) and "key" in data:
+        data = {"experiments": [data]}
+    with refusals():
+        document = parse(data, Document)
+        document.dry_run |= dry_run
+        applied = apply(project=project_named(project), document=document, actor=COMMAND_LINE)
+    for one in applied:
+        click.echo(f"{one.key}: {one.outcome}, {one.state}")
+    if document.dry_run:
+        click.echo("That was a dry run, so nothing was stored.")
+
+
+def _read(file: Path, encoding: str) -> Any:
+    from ruamel.yaml import YAML, YAMLError
+
+    if file.stat().st_size > MAX_BODY_BYTES:
+        raise click.ClickException(f"{file.name} is over {MAX_BODY_BYTES // 2**20} MiB.")
+    try:
+        # YAML 1.2, where an arm named `no` or `off` stays text and a repeated field is an error.
+        data = YAML(typ="safe", pure=True).load(file.read_text(encoding))
+    except (YAMLError, UnicodeError, LookupError, ValueError, RecursionError) as error:
+        raise click.ClickException(f"{file.name} cannot be read: {error}") from None
+    if data is None:
+        raise click.ClickException(f"{file.name} is empty.")
+    return data

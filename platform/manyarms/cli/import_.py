@@ -1,0 +1,95 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from manyarms.cli._database import uses_database
+from manyarms.cli._project import project_named, project_option, refusals
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _column(name: str, meaning: str, **more: Any) -> Any:
+    return click.option(f"--{name}", metavar="COL", help=meaning, **more)
+
+
+@click.command("import")
+@click.argument("file", type=FILE)
+@click.option("--experiment", required=True, metavar="KEY", help="Created if it is new.")
+@click.option("--bucket", metavar="KEY", help="The bucket of every row.")
+@_column("bucket-column", "Each row's bucket, in place of --bucket.")
+@_column("arm", "What was shown.", required=True)
+@_column("click", "Whether it was clicked.", required=True)
+@_column("unit", "Who saw it.  [default: each row is a unit]")
+@_column("time", "When it was shown.  [default: now]")
+@click.option("--timezone", default="UTC", metavar="TZ", help="Of times that state none.")
+@_column("decision", "Rows that share this were one list.")
+@_column("position", "Its place in the list.")
+@_column("probability", "Its chance of being shown there.")
+@_column("value", "A number that it earned, such as revenue.")
+@_column("context", "Known when it was chosen. Repeatable.", multiple=True)
+@click.option("--split", metavar="KEY=SHARE,...", help="The randomised shares, the baseline first.")
+@click.option("--items", type=FILE, help="A file of items and their categories.")
+@_column("item-key", "In --items: the key that --arm uses.")
+@_column("category", "In --items: one category, or several with commas between.")
+@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
+@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@project_option
+@uses_database
+def command(
+    file: Path,
+    items: Path | None,
+    item_key: str | None,
+    category: str | None,
+    project: str | None,
+    **options: Any,
+) -> None:
+    """Import a logged experiment. Importing a file again changes nothing."""
+    from django.db import transaction
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from experiments.access.audit import COMMAND_LINE
+    from experiments.access.links import link_to
+    from experiments.files import Table
+    from experiments.imports.importing import import_file, import_items, offer_items
+    from experiments.imports.options import ImportSpec
+    from experiments.measuring.loop import finish_phase
+    from experiments.measuring.reading import results_of
+    from experiments.services.errors import parse
+
+    if len({items is None, item_key is None, category is None}) > 1:
+        raise click.UsageError("--items, --item-key and --category go together.")
+    owner = project_named(project)
+    who: dict[str, Any] = {"project": owner, "actor": COMMAND_LINE}
+    with refusals(), Progress(console=Console(stderr=True)) as bars:
+        spec = parse(options, ImportSpec)
+        table = Table(file, spec.encoding, spec.timezone, spec.decimal, spec.sheet, name=file.name)
+        storing, measuring = bars.add_task("Storing", total=1), bars.add_task("Measuring", total=1)
+        with transaction.atomic():
+            keys = []
+            if items and item_key and category:
+                keys = import_items(
+                    table=Table(items, spec.encoding), key=item_key, category=category, **who
+                )
+            done = import_file(
+                table=table,
+                spec=spec,
+                progress=lambda share: bars.update(storing, completed=share),
+                **who,
+            )
+            experiment = owner.experiments.get(key=spec.experiment)
+            offer_items(experiment, keys)
+        assert experiment.phase_id is not None
+        finish_phase(experiment.phase_id, lambda share: bars.update(measuring, completed=share))
+        bars.update(measuring, completed=1)
+    if done.duplicates:
+        click.echo(f"This file's {done.duplicates:,} rows were imported before, and count once.")
+    else:
+        click.echo(f"Imported {done.rows:,} rows.")
+    results = results_of(experiment)
+    for bucket in results.buckets:
+        ctr = "" if bucket.ctr is None else f", CTR {bucket.ctr:.2%}"
+        click.echo(f"  {bucket.key!r}: {bucket.impressions:,} impressions{ctr}")
+    click.echo(link_to("experiment", project=owner.key, key=experiment.key))
