@@ -9,11 +9,13 @@ from django.core.paginator import Page
 from django.forms import BaseForm, BoundField
 from django.templatetags.static import static
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from allocation import POLICIES
 from experiments.dashboard import figures, library
 from experiments.dashboard.charts.theme import PAGE, Spec, themed
+from experiments.models import Experiment
 
 register = template.Library()
 
@@ -101,3 +103,99 @@ def copyable(text: str) -> dict[str, Any]:
 @register.inclusion_tag("components/pages.html", takes_context=True)
 def pages(context: template.Context, page: "Page[Any]") -> dict[str, Any]:
     return {"page": page, "request": context["request"]}
+
+
+VERDICTS = {
+    "better": ("Better", "good", "up"),
+    "worse": ("Worse", "bad", "down"),
+    "no_difference": ("No clear difference", "neutral", "equal"),
+    "collecting": ("Collecting", "info", "clock"),
+    "withheld": ("Withheld", "warn", "alert"),
+}
+STATES = {"running": "good", "paused": "warn", "rolled_out": "info"}
+
+
+@register.filter
+def tone(verdict: str) -> str:
+    return VERDICTS[verdict][1]
+
+
+@register.filter
+def symbol(verdict: str) -> str:
+    return VERDICTS[verdict][2]
+
+
+@register.simple_tag
+def verdict_badge(verdict: str) -> SafeString:
+    label, tone, symbol = VERDICTS[verdict]
+    return format_html('<span class="badge {}">{}{}</span>', tone, icon(symbol), label)
+
+
+@register.simple_tag
+def state_badges(experiment: Experiment) -> SafeString:
+    badges = [
+        (f"dot {STATES.get(experiment.state, '')}", experiment.get_state_display().capitalize())
+    ]
+    if experiment.kind == Experiment.Kind.IMPORTED:
+        badges = [("", "Imported")]
+    marks = {"Simulated visitors": experiment.simulated, "Archived": experiment.archived_at}
+    marks["Observational"] = not experiment.randomised
+    badges += [("", label) for label, applies in marks.items() if applies]
+    return format_html_join(" ", '<span class="badge {}">{}</span>', badges)
+
+
+@register.inclusion_tag("components/lift.html")
+def lift_bar(comparison: Any, reach: float) -> dict[str, Any]:
+    """The lift's interval on a scale from −reach to +reach, drawn 120 wide."""
+
+    def place(lift: float) -> float:
+        return round(60 + 56 * max(min(lift / reach, 1), -1), 1)
+
+    drawn: dict[str, Any] = {"one": comparison}
+    if comparison.lift_interval and comparison.lift is not None:
+        low, high = map(place, comparison.lift_interval)
+        drawn |= {
+            "low": low,
+            "width": round(max(high - low, 1), 1),
+            "middle": place(comparison.lift),
+        }
+    return drawn
+
+
+@register.filter
+def mean_of(value: float | None, metric: Any) -> str:
+    """A metric's value, as a percentage where it is a rate."""
+    is_rate = metric.kind in ("ctr", "conversion", "retention")
+    return figures.percent(value) if is_rate else figures.number(value)
+
+
+@register.filter
+def policy_label(name: str) -> str:
+    return POLICIES[name].label if name in POLICIES else ""
+
+
+@register.filter
+def pretty(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+@register.inclusion_tag("components/post.html", takes_context=True)
+def act(
+    context: template.Context,
+    action: str,
+    label: str,
+    symbol: str,
+    style: str = "button",
+    confirm: str = "",
+) -> dict[str, Any]:
+    """A button that does something to the page's experiment."""
+    keys = {"project": context["project"].key, "key": context["experiment"].key, "action": action}
+    url = reverse("experiment-act", kwargs=keys)
+    return {
+        "url": url,
+        "label": label,
+        "symbol": symbol,
+        "style": style,
+        "confirm": confirm,
+        "csrf_token": context["csrf_token"],
+    }

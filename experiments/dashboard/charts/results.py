@@ -1,0 +1,292 @@
+"""The experiment page's charts. Users' names appear only as data, never in an expression."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from experiments.dashboard.charts.theme import SERIES, Spec
+from experiments.measuring.shapes import BucketResult, Moment, Results
+
+HEIGHT = 190
+OTHERS = "all others"
+Row = dict[str, Any]
+
+
+def _colour(names: Iterable[str], known: list[str] | None = None) -> Row:
+    """With `known`, a name keeps the colour of its place there, as in the tables."""
+    domain = list(names)
+    scale: Row = {"domain": domain}
+    if known and set(domain) <= set(known[: len(SERIES)]):
+        scale["range"] = [f"var(--series-{known.index(name)})" for name in domain]
+    return {"field": "name", "title": None, "scale": scale}
+
+
+def _tip(field: str, title: str, style: str | None = None) -> Row:
+    return {"field": field, "title": title} | (
+        {"type": "quantitative", "format": style} if style else {}
+    )
+
+
+@dataclass
+class Timeline:
+    """Charts on one time axis, in the project's zone, with edits marked."""
+
+    zone: str
+    times: list[datetime]
+    edits: list[tuple[datetime, str]]
+
+    def local(self, at: datetime) -> Row:
+        # Drawn as if in UTC, so that every viewer sees the same clock.
+        there = at.astimezone(ZoneInfo(self.zone))
+        clock = there.replace(tzinfo=ZoneInfo("UTC")).timestamp() * 1000
+        return {"at": clock, "when": f"{there.day} {there:%b, %H:%M:%S %Z}"}
+
+    def chart(self, rows: list[Row], layers: list[Row], colour: Row, y: Row) -> Spec:
+        first, last = min(self.times), max(self.times)
+        seconds = (last - first).total_seconds()
+        style = (
+            "%H:%M:%S"
+            if seconds < 600
+            else "%H:%M"
+            if seconds < 86400
+            else "%-d %b %H:%M"
+            if seconds < 5 * 86400
+            else "%-d %b"
+        )
+        axis = {
+            "format": style,
+            "grid": False,
+            "labelOverlap": True,
+            "labelSeparation": 16,
+            "tickCount": 6,
+        }
+        x = {
+            "field": "at",
+            "type": "temporal",
+            "title": None,
+            "scale": {"type": "utc"},
+            "axis": axis,
+        }
+        y = {"type": "quantitative", "title": None, **y}
+        y["axis"] = {"minExtent": 48, "maxExtent": 48, "tickCount": 4, **y["axis"]}
+        drawn = [
+            {
+                "data": {"name": "rows"},
+                **layer,
+                "encoding": {"x": x, "y": y, "color": colour, **layer.get("encoding", {})},
+            }
+            for layer in layers
+        ]
+        marks = {
+            "data": {"name": "edits"},
+            "mark": {"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5},
+            "encoding": {"x": x, "tooltip": [_tip("what", "Edit"), _tip("when", "Time")]},
+        }
+        ends = {
+            "data": {"name": "ends"},
+            "mark": {"type": "rule", "opacity": 0},
+            "encoding": {"x": x},
+        }
+        edits = [self.local(at) | {"what": what} for at, what in self.edits if first < at <= last]
+        datasets = {"rows": rows, "edits": edits, "ends": [self.local(first), self.local(last)]}
+        return {"height": HEIGHT, "datasets": datasets, "layer": [ends, *drawn, marks]}
+
+    def lines(self, rows: list[Row], colour: Row, title: str) -> Spec:
+        tips = [_tip("name", "Group"), _tip("value", title, ".2%"), _tip("when", "Time")]
+        layers = [{"mark": "line"}, _hover(tips)]
+        return self.chart(rows, layers, colour, {"field": "value", "axis": {"format": "~%"}})
+
+    def weights(self, moments: list[Moment], bucket: BucketResult) -> Spec | None:
+        keys = [arm.key for arm in bucket.arms]
+        heavy = {
+            arm.key
+            for arm in sorted(bucket.arms, key=lambda arm: -arm.impressions)[: len(SERIES) - 1]
+        }
+        names = (
+            keys if bucket.arm_count <= len(SERIES) else [*(k for k in keys if k in heavy), OTHERS]
+        )
+        rows = []
+        for moment in moments:
+            if (seen := moment.buckets.get(bucket.key)) and seen.weights:
+                weights = {name: seen.weights.get(name, 0.0) for name in names}
+                if names is not keys:
+                    weights[OTHERS] = max(1 - sum(weights.values()), 0.0)
+                when = self.local(moment.at)
+                rows += [
+                    when | {"name": n, "value": round(w, 4), "place": i}
+                    for i, (n, w) in enumerate(weights.items())
+                ]
+        tips = [_tip("name", "Arm"), _tip("value", "Weight", ".1%"), _tip("when", "Time")]
+        area = {
+            "mark": {"type": "area", "interpolate": "step-after", "opacity": 0.85, "clip": True},
+            "encoding": {"order": {"field": "place"}, "tooltip": tips},
+        }
+        y = {
+            "field": "value",
+            "stack": "zero",
+            "scale": {"domain": [0, 1]},
+            "axis": {"format": "%"},
+        }
+        return self.chart(rows, [area], _colour(names), y) if len(rows) > len(names) else None
+
+    def cumulative_ctr(self, moments: list[Moment], results: Results) -> Spec | None:
+        """Of the buckets, or of the most shown arms where there is one bucket."""
+        rows, only = [], results.buckets[0]
+        if len(results.buckets) == 1 and moments:
+            heavy = {
+                arm.key
+                for arm in sorted(only.arms, key=lambda arm: -arm.impressions)[: len(SERIES)]
+            }
+            names = [arm.key for arm in only.arms if arm.key in heavy]
+            for moment in moments:
+                rates = moment.buckets[only.key].arm_ctrs if only.key in moment.buckets else {}
+                rows += [
+                    self.local(moment.at) | {"name": n, "value": rates[n]}
+                    for n in names
+                    if rates.get(n) is not None
+                ]
+        else:
+            names = [bucket.key for bucket in results.buckets]
+            totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+            for period in results.periods:
+                total = totals[period.bucket]
+                total[:] = total[0] + period.clicks, total[1] + period.impressions
+                rows.append(
+                    self.local(period.start) | {"name": period.bucket, "value": total[0] / total[1]}
+                )
+        return self.lines(rows, _colour(names), "CTR so far") if len(rows) > len(names) else None
+
+    def period_ctr(self, results: Results) -> Spec | None:
+        rows = [
+            self.local(p.start) | {"name": p.bucket, "value": p.clicks / p.impressions}
+            for p in results.periods
+        ]
+        names = [bucket.key for bucket in results.buckets]
+        return self.lines(rows, _colour(names), "CTR") if len(rows) > len(names) else None
+
+    def lift(self, moments: list[Moment], groups: list[str]) -> Spec | None:
+        names = [name for name in groups if moments and name in moments[-1].lifts][
+            : len(SERIES) - 1
+        ]
+        rows = [
+            self.local(moment.at) | {"name": name, "value": lift, "low": ends[0], "high": ends[1]}
+            for moment in moments
+            for name, (lift, ends) in moment.lifts.items()
+            if name in names and lift is not None and ends
+        ]
+        if len(rows) <= len(names):
+            return None
+        # Early intervals are huge, so the scale follows the latest ones, in steps that seldom change.
+        latest = [row for row in rows if row["at"] == rows[-1]["at"]]
+        reach = 1.3 * max(abs(row[end]) for row in latest for end in ("low", "high"))
+        top = next(
+            (step for step in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 10) if step >= reach), 20
+        )
+        y = {"field": "value", "scale": {"domain": [max(-top, -1), top]}, "axis": {"format": "+~%"}}
+        tips = [
+            _tip("name", "Group"),
+            _tip("value", "Lift", "+.1%"),
+            _tip("low", "At least", "+.1%"),
+            _tip("high", "At most", "+.1%"),
+            _tip("when", "Time"),
+        ]
+        band = {"y": {"field": "low", "type": "quantitative"}, "y2": {"field": "high"}}
+        layers = [
+            {"mark": {"type": "area", "opacity": 0.15, "clip": True}, "encoding": band},
+            {"mark": {"type": "line", "clip": True}},
+            _hover(tips),
+        ]
+        spec = self.chart(rows, layers, _colour(names, groups), y)
+        spec["layer"].append(
+            {"data": {"values": [{}]}, "mark": "rule", "encoding": {"y": {"datum": 0}}}
+        )
+        return spec
+
+
+def _hover(tips: list[Row]) -> Row:
+    return {
+        "mark": {"type": "circle", "size": 160, "opacity": 0.001, "clip": True},
+        "encoding": {"tooltip": tips},
+    }
+
+
+def ctr_against_diversity(groups: list[Any]) -> Spec | None:
+    """For buckets, or for arms that list items."""
+    rows = [
+        {
+            "name": g.key,
+            "ctr": g.ctr,
+            "entropy": g.diversity.entropy,
+            "low": g.ctr_interval[0],
+            "high": g.ctr_interval[1],
+        }
+        for g in groups
+        if g.ctr_interval and g.diversity and g.diversity.entropy is not None
+    ]
+    x = {
+        "field": "entropy",
+        "type": "quantitative",
+        "title": "Diversity: category entropy, bits",
+        "scale": {"padding": 20, "domainMin": 0},
+        "axis": {"tickCount": 5},
+    }
+    y = {
+        "field": "ctr",
+        "type": "quantitative",
+        "title": "CTR",
+        "axis": {"format": "~%", "tickCount": 4},
+    }
+    tips = [_tip("name", "Group"), _tip("ctr", "CTR", ".2%"), _tip("entropy", "Entropy", ".2f")]
+    spec = {
+        "height": HEIGHT + 40,
+        "datasets": {"rows": rows},
+        "data": {"name": "rows"},
+        "encoding": {"x": x, "color": _colour(group.key for group in groups), "tooltip": tips},
+        "layer": [
+            {
+                "mark": {"type": "rule", "strokeWidth": 2},
+                "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
+            },
+            {"mark": {"type": "circle", "size": 130, "opacity": 1}, "encoding": {"y": y}},
+        ],
+    }
+    return spec if len(rows) > 1 else None
+
+
+def ctr_by_position(buckets: list[BucketResult]) -> Spec | None:
+    rows = [
+        {"name": bucket.key, "position": one.position, "ctr": one.ctr, "shown": one.impressions}
+        for bucket in buckets
+        for one in bucket.positions[:20]
+    ]
+    spec = {
+        "height": HEIGHT + 40,
+        "datasets": {"rows": rows},
+        "data": {"name": "rows"},
+        "mark": {"type": "bar", "cornerRadiusEnd": 2},
+        "encoding": {
+            "x": {
+                "field": "position",
+                "type": "ordinal",
+                "title": "Position",
+                "axis": {"labelAngle": 0},
+            },
+            "xOffset": {"field": "name", "sort": None},
+            "y": {
+                "field": "ctr",
+                "type": "quantitative",
+                "title": "CTR",
+                "axis": {"format": "~%", "tickCount": 4},
+            },
+            "color": _colour(bucket.key for bucket in buckets),
+            "tooltip": [
+                _tip("name", "Bucket"),
+                _tip("ctr", "CTR", ".2%"),
+                _tip("shown", "Impressions", ","),
+            ],
+        },
+    }
+    return spec if len({row["position"] for row in rows}) > 1 else None

@@ -1,0 +1,212 @@
+"""The form that creates or edits an experiment."""
+
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from experiments.dashboard.forms import fields, rows
+from experiments.dashboard.forms.fields import Form
+from experiments.dashboard.forms.rowsets import Rows
+from experiments.models import Experiment, Project
+from experiments.services import edits
+from experiments.services.errors import Refused
+
+MAX_ARMS_EDITED = 50
+METHODS = [
+    ("planned", "Look any time, tuned to that effect"),
+    ("open_ended", "Look any time, for effects of unknown size"),
+    ("fixed_horizon", "One look, at the planned end"),
+]
+MATCHES = [("all", "all of these"), ("any", "any of these"), ("none", "none of these")]
+
+
+class Settings(Form):
+    name = forms.CharField(max_length=200, required=False)
+    key = forms.CharField(max_length=100, help_text="What your code calls it.")
+    description = forms.CharField(
+        required=False,
+        label="What do you expect, and why?",
+        widget=forms.Textarea(attrs={"rows": 2}),
+    )
+    mode = forms.ChoiceField(
+        label="How arms are given",
+        initial="sticky",
+        choices=[
+            ("sticky", "Each user keeps one arm"),
+            ("per_request", "Each request picks afresh, as in a feed"),
+        ],
+    )
+    traffic = fields.Percent(
+        label="Share of users enrolled, %", initial=1.0, help_text="Changing it later moves nobody."
+    )
+    match = forms.ChoiceField(label="Enrol users who meet", choices=MATCHES, initial="all")
+    rule = fields.Json(
+        label="Nested rule, as JSON",
+        help_text="In place of the conditions above, to mix all, any and not.",
+        widget=forms.Textarea(attrs={"rows": 2}),
+    )
+    overrides = fields.Overrides(
+        label="Overrides for testing",
+        help_text="Such as my-user-id=variant. They are in no result.",
+    )
+    layer = forms.CharField(
+        required=False, max_length=100, help_text="Experiments in one layer share no user."
+    )
+    layer_share = fields.Percent(0.01, label="Share of the layer, %", initial=0.5)
+    local = forms.BooleanField(
+        required=False,
+        label="Let SDKs assign in process",
+        help_text="Fastest, but the split and targeting freeze at the start.",
+    )
+    min_effect = fields.Percent(
+        0.01,
+        10_000,
+        label="Smallest change worth finding, %",
+        initial=0.1,
+        help_text="Relative: 10 is from 3.0% to 3.3%. Between rankers it is often 1 or 2.",
+    )
+    confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
+    method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")
+    planned_units = forms.IntegerField(
+        required=False,
+        min_value=1,
+        label="Planned users",
+        help_text="Only if the metric's mean can be near or below zero, or for one look.",
+    )
+    cuped = forms.BooleanField(
+        required=False, initial=True, label="Use each user's past to get there sooner"
+    )
+    automatic = forms.BooleanField(required=False, label="Roll the winner out by itself")
+    min_duration = fields.Duration(label="But not sooner than", initial=7 * 86400, required=True)
+    holdback = fields.Percent(0, 50, label="Hold back, %", initial=0)
+    auto_archive = forms.BooleanField(required=False, label="Archive it once rolled out")
+
+
+# A field of an experiment, and the fields or rows of the form that make it up.
+_COMPOSED = {
+    "targeting": ("match", "rule", "conditions"),
+    "layer": ("layer", "layer_share"),
+    "auto_rollout": ("automatic", "holdback", "stages"),
+}
+
+
+def _flatten(rule: dict[str, Any] | None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The rule as rows where it is simple enough, and otherwise as JSON."""
+    match rule:
+        case None:
+            return {}, []
+        case {"op": _}:
+            how, parts = "all", [rule]
+        case {"not": {"any": parts}}:
+            how = "none"
+        case {"all": parts} | {"any": parts}:
+            how = next(iter(rule))
+        case _:
+            return {"rule": rule}, []
+    commas = any(
+        "," in str(v) for p in parts if isinstance(p.get("value"), list) for v in p["value"]
+    )
+    simple = all("op" in part for part in parts) and not commas and len(parts) <= 100
+    return ({"match": how}, parts) if simple else ({"rule": rule}, [])
+
+
+class ExperimentForm:
+    """`stored` is shaped as the API's body. Its arms are None if there are too many to edit."""
+
+    def __init__(
+        self,
+        project: Project,
+        stored: dict[str, Any],
+        data: QueryDict | None,
+        experiment: Experiment | None = None,
+    ) -> None:
+        self.experiment = experiment
+        targeting, conditions = _flatten(stored.get("targeting"))
+        layer, automatic = stored.get("layer") or {}, stored.get("auto_rollout") or {}
+        initial = (
+            stored
+            | targeting
+            | {
+                "layer": layer.get("name"),
+                "layer_share": layer.get("share", 0.5),
+                "automatic": bool(automatic),
+                "holdback": automatic.get("holdback", 0),
+            }
+        )
+        self.settings = Settings(data, initial=initial)
+        self.is_live = experiment is None or experiment.kind == Experiment.Kind.LIVE
+        if experiment and experiment.started_at:
+            frozen = (
+                {*edits.FROZEN, "layer_share"}
+                if self.is_live
+                else self.settings.fields.keys() - edits.DESCRIPTIVE
+            )
+            for name in frozen:
+                self.settings.fields[name].disabled = True
+        self.rows = {"metrics": Rows("metrics", rows.MetricRow, stored["metrics"], data, project)}
+        if self.is_live:
+            self.rows["buckets"] = Rows("buckets", rows.BucketRow, stored["buckets"], data, project)
+            self.rows["conditions"] = Rows(
+                "conditions", rows.ConditionRow, conditions, data, project
+            )
+            self.rows["stages"] = Rows(
+                "stages", rows.StageRow, automatic.get("stages", []), data, project
+            )
+        if self.is_live and stored["arms"] is not None:
+            self.rows["arms"] = Rows("arms", rows.ArmRow, stored["arms"], data, project)
+
+    def is_valid(self) -> bool:
+        return all(
+            [self.settings.is_valid(), *(one.formset.is_valid() for one in self.rows.values())]
+        )
+
+    def data(self) -> dict[str, Any]:
+        """Everything for a new experiment, and only what was changed for an existing one."""
+        given = dict(self.settings.cleaned_data) | {
+            name: one.values() for name, one in self.rows.items()
+        }
+        data = {
+            name: value
+            for name, value in given.items()
+            if not any(name in parts for parts in _COMPOSED.values())
+        }
+        data["overrides"] = given["overrides"] or {}
+        if self.is_live:
+            data["targeting"] = self._targeting(given)
+            data["layer"] = (
+                {"name": given["layer"], "share": given["layer_share"]} if given["layer"] else None
+            )
+            plan = {"stages": given["stages"], "holdback": given["holdback"]}
+            data["auto_rollout"] = plan if given["automatic"] else None
+        if self.experiment is None:
+            return data
+        changed = {
+            *self.settings.changed_data,
+            *(n for n, one in self.rows.items() if one.formset.has_changed()),
+        }
+        return {
+            name: value
+            for name, value in data.items()
+            if changed.intersection(_COMPOSED.get(name, (name,)))
+        }
+
+    def _targeting(self, given: dict[str, Any]) -> Any:
+        if given["rule"] and given["conditions"]:
+            raise Refused("rule", "Use either the conditions or a nested rule.")
+        if not given["conditions"]:
+            return given["rule"]
+        if given["match"] == "none":
+            return {"not": {"any": given["conditions"]}}
+        return {given["match"]: given["conditions"]}
+
+    def refuse(self, error: Refused) -> None:
+        name = error.field.partition(".")[0].partition("[")[0]
+        if name == "targeting":
+            name = "rule" if self.settings.cleaned_data.get("rule") else "conditions"
+        elif name == "auto_rollout":
+            name = "stages"
+        if name in self.rows:
+            self.rows[name].refuse(error)
+        else:
+            self.settings.refuse(error, name)

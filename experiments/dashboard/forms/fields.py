@@ -1,0 +1,192 @@
+"""Fields for values as people write them."""
+
+import json
+import re
+from typing import Any
+
+from django import forms
+
+from experiments.dashboard.figures import UNITS
+from experiments.services.errors import Refused
+
+
+class Form(forms.Form):
+    """Takes a service's refusal, and shows it beside the field that it names."""
+
+    def refuse(self, error: Refused, field: str | None = None) -> None:
+        name = field or re.split(r"[.\[]", error.field)[0]
+        if name in self.fields:
+            self.add_error(name, error.message[:1].upper() + error.message[1:])
+        else:
+            self.add_error(None, str(error))
+
+    def given(self) -> dict[str, Any]:
+        return {name: v for name, v in self.cleaned_data.items() if v not in (None, "", [], {})}
+
+
+class Percent(forms.FloatField):
+    """Typed from 0 to 100, and cleaned to a share."""
+
+    def __init__(self, low: float = 0, high: float = 100, **options: Any) -> None:
+        super().__init__(**options)
+        self.low, self.high = low, high
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{value * 100:.6g}" if isinstance(value, int | float) else value
+
+    def to_python(self, value: Any) -> float | None:
+        number = super().to_python(self.prepare_value(value))
+        if number is not None and not self.low <= number <= self.high:
+            raise forms.ValidationError(f"Enter a percentage from {self.low:g} to {self.high:g}.")
+        return None if number is None else round(number / 100, 12)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.to_python(initial), data)
+
+
+class Written(forms.CharField):
+    """A value that is edited as text. Subclasses say how it is written and read."""
+
+    problem = ""
+
+    def write(self, value: Any) -> str:
+        raise NotImplementedError
+
+    def read(self, text: str) -> Any:
+        raise NotImplementedError
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"required": False} | options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return value if value is None or isinstance(value, str) else self.write(value)
+
+    def clean(self, value: Any) -> Any:
+        text = super().clean(self.prepare_value(value))
+        try:
+            return self.read(text) if text else None
+        except (ValueError, LookupError, OverflowError, RecursionError):
+            raise forms.ValidationError(self.problem) from None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        before, after = (str(text or "").split() for text in (self.prepare_value(initial), data))
+        return not self.disabled and before != after
+
+
+class Duration(Written):
+    problem = "Write a length of time such as 30 seconds, 10 minutes, 24 hours or 7 days."
+    SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "d": 86400}
+    SECONDS |= dict(UNITS) | {"w": 7 * 86400, "week": 7 * 86400}
+
+    def write(self, value: float) -> str:
+        name, size = next((unit for unit in UNITS if value % unit[1] == 0), UNITS[-1])
+        return f"{value / size:.12g} {name}{'' if value == size else 's'}"
+
+    def read(self, text: str) -> int:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+?)s?", text.lower())
+        if text == "0":
+            return 0
+        if match is None:
+            raise ValueError
+        return round(float(match[1]) * self.SECONDS[match[2]])
+
+
+class Words(Written):
+    def write(self, value: list[object]) -> str:
+        return ", ".join(map(str, value))
+
+    def read(self, text: str) -> list[Any]:
+        return [word.strip() for word in re.split(r"[,\n]", text) if word.strip()]
+
+
+class Numbers(Words):
+    problem = "Write whole numbers with commas between them."
+
+    def read(self, text: str) -> list[Any]:
+        return [int(word) for word in super().read(text)]
+
+
+class Weights(Written):
+    problem = "Write names and numbers such as a=1, b=2."
+
+    def write(self, value: dict[str, float]) -> str:
+        return ", ".join(f"{key}={weight:.12g}" for key, weight in value.items())
+
+    def read(self, text: str) -> dict[str, Any]:
+        return {key: float(value) for key, value in _pairs(text)}
+
+
+class Overrides(Written):
+    problem = "Write each as unit=arm, with commas between them."
+
+    def write(self, value: dict[str, str]) -> str:
+        return ", ".join(f"{unit}={arm}" for unit, arm in value.items())
+
+    def read(self, text: str) -> dict[str, str]:
+        return dict(_pairs(text))
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    pairs = [part.rsplit("=", 1) for part in text.split(",") if part.strip()]
+    return [(key.strip(), value.strip()) for key, value in pairs]
+
+
+class Json(Written):
+    problem = "This is not valid JSON."
+
+    def write(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def read(self, text: str) -> Any:
+        return json.loads(text)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        if text.startswith(("{", "[")):
+            raise
+        return text
+
+
+class Payload(Json):
+    """Plain text is itself. Stored values must be passed through `write` first."""
+
+    problem = "This starts like JSON, but is not valid JSON."
+
+    def write(self, value: Any) -> str:
+        plain = isinstance(value, str) and re.fullmatch(r"[^\W\d].*\S", value)
+        return value if plain and json_or_text(value) == value else super().write(value)
+
+    def read(self, text: str) -> Any:
+        return json_or_text(text)
+
+
+class Filters(Written):
+    """One to a line: `country eq GB`, `price gt 10` or `order: plan in ["a", "b"]`."""
+
+    problem = 'Write one to a line, such as: price gt 10, or country in ["GB", "US"].'
+    widget = forms.Textarea(attrs={"rows": 2})
+    LINE = re.compile(
+        r"(?:(.+?): +)?(.+?) +(eq|ne|in|not_in|gte?|lte?|starts_with|exists)(?: +(.+))?"
+    )
+
+    def write(self, value: list[dict[str, Any]]) -> str:
+        return "\n".join(
+            (f"{one['event']}: " if one.get("event") else "")
+            + f"{one['property']} {one.get('op', 'eq')}"
+            + (f" {Payload().write(one['value'])}" if one.get("value") is not None else "")
+            for one in value
+        )
+
+    def read(self, text: str) -> list[dict[str, Any]]:
+        filters = []
+        for line in filter(None, map(str.strip, text.splitlines())):
+            if not (match := self.LINE.fullmatch(line)):
+                raise ValueError
+            event, name, op, value = match.groups()
+            filters.append(
+                {"event": event, "property": name, "op": op, "value": value and json_or_text(value)}
+            )
+        return filters

@@ -1,0 +1,91 @@
+"""Starting points for a new experiment."""
+
+from typing import Any, NamedTuple
+
+from experiments.services.metrics import DAY
+
+
+class Preset(NamedTuple):
+    title: str
+    description: str
+    icon: str
+    settings: dict[str, Any]
+
+
+def _ctr(window: int, **more: str) -> dict[str, Any]:
+    return {
+        "key": "ctr",
+        "kind": "ctr",
+        "event": "click",
+        "window_seconds": window,
+        "role": "primary",
+        **more,
+    }
+
+
+def _bucket(key: str, policy: str) -> dict[str, Any]:
+    return {"key": key, "policy": {"name": policy}}
+
+
+def _arms(*keys: str) -> list[dict[str, Any]]:
+    return [{"key": key} for key in keys]
+
+
+PRESETS = {
+    "ab": Preset(
+        "A/B test",
+        "Split users evenly between a control and a variant, and learn which is better.",
+        "split",
+        {
+            "arms": _arms("control", "variant"),
+            "buckets": [_bucket("all", "fixed")],
+            "metrics": [_ctr(DAY)],
+        },
+    ),
+    "headline": Preset(
+        "Headline bandit",
+        "Move readers to the best headline within minutes. It rolls out and archives itself.",
+        "bolt",
+        {
+            "arms": _arms("a", "b", "c"),
+            "buckets": [{"key": "bandit", "policy": {"name": "thompson", "floor": 0.1}}],
+            "metrics": [_ctr(600)],
+            "min_effect": 0.2,
+            "auto_rollout": {"stages": [], "holdback": 0},
+            "min_duration": 600,
+            "auto_archive": True,
+        },
+    ),
+    "rankers": Preset(
+        "Ranker against ranker",
+        "Compare two of your own rankers by the lists they show, with diversity as a guardrail.",
+        "list",
+        {
+            "arms": _arms("current", "candidate"),
+            "buckets": [_bucket("all", "fixed")],
+            "metrics": [
+                _ctr(600, impression_event="impression"),
+                {
+                    "key": "diversity",
+                    "kind": "ilad",
+                    "impression_event": "impression",
+                    "window_seconds": 600,
+                    "role": "guardrail",
+                },
+            ],
+            # Asked for, since a default of 10% would be far too coarse here.
+            "min_effect": None,
+        },
+    ),
+    "policies": Preset(
+        "Policy against policy",
+        "Run two ways of picking items side by side, such as your own order and a bandit.",
+        "flask",
+        {
+            "mode": "per_request",
+            "arms": [],
+            "buckets": [_bucket("own-order", "given"), _bucket("bandit", "auto")],
+            "metrics": [_ctr(600)],
+        },
+    ),
+}

@@ -1,0 +1,236 @@
+"""The parts of an experiment that repeat: arms, buckets, metrics and targeting conditions."""
+
+from typing import Any
+
+from django import forms
+
+from allocation import POLICIES, Setting
+from experiments.dashboard.forms import fields
+from experiments.dashboard.forms.fields import Form
+from experiments.models import Metric, Project
+from experiments.services.metrics import APPLIES
+from manyarms_sdk.targeting import OPERATORS
+
+Kind = Metric.Kind
+
+
+class Row(Form):
+    """`switch` names the field that decides which others apply; `applies` lists its values."""
+
+    main: tuple[str, ...] = ()
+    switch = ""
+    applies: dict[str, tuple[str, ...]] = {}
+
+    def __init__(self, *args: Any, project: Project | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+
+    @classmethod
+    def initial_of(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored
+
+    def value(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return self.relevant()
+
+    def relevant(self) -> dict[str, Any]:
+        chosen = self.cleaned_data.get(self.switch)
+        given = {name: value for name, value in self.given().items() if name != "DELETE"}
+        return {n: value for n, value in given.items() if chosen in self.applies.get(n, (chosen,))}
+
+    def groups(self) -> dict[str, list[tuple[forms.BoundField, str]]]:
+        """For the template: the fields in view and those folded away, with when each applies."""
+        listed = [
+            (self[n], " ".join(self.applies.get(n, ()))) for n in self.fields if n != "DELETE"
+        ]
+        return {
+            "main": [pair for pair in listed if pair[0].name in self.main],
+            "more": [pair for pair in listed if pair[0].name not in self.main],
+        }
+
+    def has_hidden_errors(self) -> bool:
+        return any(name not in self.main for name in self.errors)
+
+
+class ArmRow(Row):
+    main = ("key", "payload", "categories")
+    key = forms.CharField(max_length=256)
+    payload = fields.Payload(label="Payload (text or JSON)")
+    categories = fields.Words()
+
+    @classmethod
+    def initial_of(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        payload = stored.get("payload")
+        return stored | {"payload": None if payload is None else fields.Payload().write(payload)}
+
+    def value(self, stored: dict[str, Any]) -> dict[str, Any]:
+        changed = {name: self.cleaned_data[name] for name in self.changed_data if name in self.main}
+        merged = stored | changed
+        return merged | {"categories": merged.get("categories") or []}
+
+
+def _setting_field(setting: Setting) -> forms.Field:
+    options: dict[str, Any] = {"label": setting.label, "help_text": setting.help, "required": False}
+    if setting.kind == "boolean":
+        return forms.BooleanField(initial=setting.default, **options)
+    if setting.name.endswith("_seconds"):
+        return fields.Duration(**options | {"help_text": "Such as 6 hours or 7 days."})
+    kinds: dict[str, Any] = {
+        "number": forms.FloatField,
+        "integer": forms.IntegerField,
+        "weights": fields.Weights,
+        "arms": fields.Words,
+        "slots": fields.Numbers,
+        "schema": fields.Json,
+    }
+    field: forms.Field = kinds[setting.kind](**options)
+    field.widget.attrs["placeholder"] = (
+        "a=1, b=1" if setting.kind == "weights" else setting.default or ""
+    )
+    return field
+
+
+_SETTINGS = {s.name: s for info in POLICIES.values() for s in info.settings}
+
+
+class BucketRow(Row):
+    main = ("key", "share", "name")
+    switch = "name"
+    applies = {
+        name: tuple(
+            key for key, info in POLICIES.items() if any(s.name == name for s in info.settings)
+        )
+        for name in _SETTINGS
+    }
+    key = forms.CharField(max_length=100)
+    share = fields.Percent(
+        label="Share of units, %",
+        required=False,
+        widget=forms.NumberInput(attrs={"placeholder": "even", "step": "any"}),
+    )
+    name = forms.ChoiceField(
+        label="Policy",
+        initial="fixed",
+        choices=[(key, info.label) for key, info in POLICIES.items()],
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields |= {name: _setting_field(setting) for name, setting in _SETTINGS.items()}
+
+    @classmethod
+    def initial_of(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"key": stored["key"], "share": stored.get("share"), **stored["policy"]}
+
+    def value(self, stored: dict[str, Any]) -> dict[str, Any]:
+        given = self.relevant()
+        policy = {n: v for n, v in given.items() if n in _SETTINGS and v != _SETTINGS[n].default}
+        return {
+            "key": given["key"],
+            "share": given.get("share"),
+            "policy": {"name": given["name"], **policy},
+        }
+
+
+_OWN = tuple(Kind.values)
+
+
+class MetricRow(Row):
+    main = ("key", "kind", "event", "numerator", "denominator", "window_seconds", "role")
+    switch = "kind"
+    applies = (
+        dict.fromkeys(
+            (
+                "name",
+                "window_seconds",
+                "start_seconds",
+                "after_event",
+                "filters",
+                "lower_is_better",
+            ),
+            _OWN,
+        )
+        | {name: tuple(kind.value for kind in kinds) for name, kinds in APPLIES.items()}
+        | {"use_value": (Kind.RATIO.value,)}
+    )
+    key = forms.CharField(max_length=100)
+    kind = forms.ChoiceField(choices=Kind.choices, initial=Kind.CONVERSION.value)
+    event = forms.CharField(required=False)
+    numerator = forms.CharField(required=False, label="Numerator event")
+    denominator = forms.CharField(required=False, label="Denominator event")
+    window_seconds = fields.Duration(
+        label="Window", widget=forms.TextInput(attrs={"placeholder": "24 hours"})
+    )
+    role = forms.ChoiceField(choices=Metric.Role.choices, initial=Metric.Role.SECONDARY.value)
+    name = forms.CharField(required=False, max_length=200, help_text="What pages call it.")
+    impression_event = forms.CharField(
+        required=False, help_text="An event whose items are what was really shown."
+    )
+    after_event = forms.CharField(
+        required=False,
+        label="Only after the event",
+        help_text="For a funnel, such as an order after a click.",
+    )
+    weights = fields.Weights(
+        label="Mix of events", help_text="In place of one event: click=1, share=5."
+    )
+    start_seconds = fields.Duration(
+        label="Ignore the first", help_text="For retention, such as 6 days."
+    )
+    quantile = forms.FloatField(required=False, help_text="0.5 is the median.")
+    cap = forms.FloatField(required=False, help_text="The most that one unit can count for.")
+    cap_percentile = forms.FloatField(
+        required=False, help_text="Or cap at a percentile, such as 99."
+    )
+    filters = fields.Filters(help_text="On the event's properties, one to a line: price gt 10")
+    use_value = forms.BooleanField(required=False, initial=True, label="Sum the numerator's values")
+    lower_is_better = forms.BooleanField(required=False)
+
+    def __init__(self, *args: Any, project: Project | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if project is None:
+            del self.fields["role"]
+        elif saved := [(f"saved:{metric.key}", str(metric)) for metric in project.metrics.all()]:
+            self.fields["kind"].choices = [*Kind.choices, ("Saved", saved)]  # type: ignore[attr-defined]
+
+    def value(self, stored: dict[str, Any]) -> dict[str, Any]:
+        given = self.relevant()
+        if given["kind"].startswith("saved:"):
+            given["saved"] = given.pop("kind").removeprefix("saved:")
+        return given
+
+
+class ConditionRow(Row):
+    main = ("attribute", "op", "operand")
+    switch = "op"
+    applies = {"operand": tuple(op for op, info in OPERATORS.items() if info.takes != "none")}
+    attribute = forms.CharField(widget=forms.TextInput(attrs={"placeholder": "country"}))
+    op = forms.ChoiceField(
+        label="Test", initial="eq", choices=[(op, info.words) for op, info in OPERATORS.items()]
+    )
+    operand = forms.CharField(label="Value, or values with commas", required=False)
+
+    @classmethod
+    def initial_of(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        value = stored.get("value")
+        values = value if isinstance(value, list) else [] if value is None else [value]
+        return stored | {
+            "operand": ", ".join(
+                v if isinstance(v, str) else fields.Json().write(v) for v in values
+            )
+        }
+
+    def value(self, stored: dict[str, Any]) -> dict[str, Any]:
+        given = self.relevant()
+        takes, text = OPERATORS[given["op"]].takes, given.pop("operand", "")
+        if takes == "number":
+            given["value"] = fields.json_or_text(text.lstrip("{["))
+        elif takes != "none":
+            given["value"] = fields.Words().read(text) if takes == "list" else text
+        return given
+
+
+class StageRow(Row):
+    main = ("share", "hold_seconds")
+    share = fields.Percent(0.01, label="Share moved, %")
+    hold_seconds = fields.Duration(
+        label="Hold for", widget=forms.TextInput(attrs={"placeholder": "until advanced by hand"})
+    )

@@ -1,0 +1,171 @@
+"""The forms that fit in one card. Their fields are named as the services' own."""
+
+from typing import Any
+
+from django import forms
+
+from experiments.dashboard.forms import fields
+from experiments.dashboard.forms.experiment import METHODS
+from experiments.dashboard.forms.fields import Form
+
+
+def _column(label: str, help_text: str = "", *, required: bool = False) -> forms.CharField:
+    return forms.CharField(label=label, help_text=help_text, required=required)
+
+
+class Winner(Form):
+    winner = forms.ChoiceField(label="Who wins", widget=forms.RadioSelect)
+    holdback = fields.Percent(
+        0,
+        50,
+        label="Hold back, %",
+        initial=0,
+        help_text="They stay on the baseline, so guardrails can still be checked.",
+    )
+
+    def __init__(self, *args: Any, choices: list[tuple[str, str]], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["winner"].choices = choices  # type: ignore[attr-defined]
+
+
+class Clone(Form):
+    key = forms.CharField(max_length=100, label="Key of the copy")
+
+
+class Lookup(Form):
+    unit = forms.CharField(label="User or device id", strip=False)
+    attributes = forms.CharField(
+        required=False,
+        label="Attributes, as JSON",
+        widget=forms.TextInput(attrs={"placeholder": '{"country": "GB"}'}),
+    )
+
+
+class Breakdown(Form):
+    metric = forms.ChoiceField()
+    by = fields.Words(
+        required=True, label="By", initial="day", help_text="One or two attributes, or day."
+    )
+
+    def __init__(self, *args: Any, metrics: list[tuple[str, str]], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["metric"].choices = metrics  # type: ignore[attr-defined]
+
+
+class Arm(Form):
+    key = forms.CharField(max_length=256, help_text="A key that exists changes that arm.")
+    payload = fields.Payload(label="Payload (text or JSON)")
+    categories = fields.Words()
+    expires_at = forms.DateTimeField(
+        required=False,
+        label="Expires",
+        widget=forms.DateTimeInput(attrs={"type": "datetime-local"}),
+    )
+
+
+class Refit(Form):
+    bucket = forms.CharField(widget=forms.HiddenInput)
+    start_from = forms.CharField(
+        required=False,
+        label="Start from another model",
+        widget=forms.TextInput(attrs={"placeholder": "experiment/bucket"}),
+    )
+
+
+class Plan(Form):
+    baseline = fields.Percent(
+        1e-4, 99.99, label="Present rate, %", required=False, help_text="Such as your CTR."
+    )
+    mean = forms.FloatField(
+        required=False, label="Or the present mean", help_text="For revenue or watch time."
+    )
+    deviation = forms.FloatField(required=False, label="And its standard deviation")
+    daily_units = forms.FloatField(required=False, label="New users a day")
+    min_effect = fields.Percent(0.01, 10_000, label="Smallest change worth finding, %", initial=0.1)
+    confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
+    arms = forms.IntegerField(label="Groups", initial=2, min_value=2, required=False)
+    method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")
+
+
+class Item(Form):
+    key = forms.CharField(max_length=256, help_text="A key that exists changes that item.")
+    title = forms.CharField(required=False)
+    categories = fields.Words(help_text="With commas between them.")
+
+
+class Exclusion(Form):
+    unit = forms.CharField(required=False, label="User or device id")
+    note = forms.CharField(required=False, max_length=200)
+
+
+class Holdout(Form):
+    key = forms.CharField(max_length=100, initial="holdout")
+    share = fields.Percent(0.01, 50, label="Share held out, %", initial=0.05)
+    event = forms.CharField(initial="click", help_text="What counts as a conversion.")
+    window_seconds = fields.Duration(label="Window", initial=7 * 86400, required=True)
+
+
+class File(Form):
+    file = forms.FileField(help_text="CSV, TSV, Parquet, JSON Lines or xlsx, gzipped or not.")
+    split = forms.CharField(
+        required=False, label="Intended shares", help_text="Such as a=50,b=50, the baseline first."
+    )
+    encoding = forms.CharField(initial="utf-8", required=False)
+    decimal = forms.ChoiceField(
+        required=False,
+        label="Decimal mark",
+        choices=[("", "As the file shows"), ("point", "Point"), ("comma", "Comma")],
+    )
+    sheet = forms.CharField(required=False, help_text="If several have the columns.")
+
+
+class Analyze(File):
+    field_order = ["file", "arm", "control", "metric", "unit", "covariate", "split"]
+    arm = _column("Arm column", required=True)
+    control = forms.CharField(help_text="The arm to compare against.")
+    metric = fields.Words(
+        required=True, label="Metric columns", help_text="With commas between them."
+    )
+    unit = _column("Unit column", "If a user can have several rows.")
+    covariate = _column("Covariate column", "A number known before the test.")
+    lower_is_better = fields.Words(label="Metrics that should fall")
+    confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
+    per = forms.ChoiceField(
+        label="Mean per", choices=[("row", "Row, as for CTR"), ("unit", "Unit, as for revenue")]
+    )
+    missing = forms.ChoiceField(
+        label="An empty cell",
+        choices=[("refuse", "Is a mistake"), ("zero", "Is zero"), ("skip", "Is left out")],
+    )
+    drop_mixed_units = forms.BooleanField(
+        required=False, label="Leave out units seen in several arms"
+    )
+
+
+class Import(File):
+    field_order = [
+        "file",
+        "experiment",
+        "bucket",
+        "bucket_column",
+        "arm",
+        "click",
+        "unit",
+        "time",
+        "timezone",
+    ]
+    experiment = forms.CharField(
+        max_length=100, label="Experiment key", help_text="Created if it is new."
+    )
+    bucket = forms.CharField(required=False, label="Bucket of every row")
+    bucket_column = _column("Or the bucket column")
+    arm = _column("Arm column", "What was shown.", required=True)
+    click = _column("Click column", required=True)
+    unit = _column("Unit column", "Without it, each row is a unit.")
+    time = _column("Time column")
+    timezone = forms.CharField(required=False, label="Time zone", initial="UTC")
+    decision = _column("Decision column", "Rows that share it were one list.")
+    position = _column("Position column")
+    probability = _column("Probability column")
+    value = _column("Value column")
+    context = fields.Words(label="Context columns")

@@ -1,0 +1,75 @@
+"""The arms, and what each bucket's policy has learnt of them."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from experiments.access.guards import ProjectRequest
+from experiments.dashboard.forms import small
+from experiments.dashboard.views.common import (
+    attempt,
+    experiment_view,
+    paged,
+    posted,
+    to_experiment,
+)
+from experiments.measuring.reading import results_of
+from experiments.models import Bucket, Experiment
+from experiments.services.arms import arms_update
+from experiments.services.buckets import bucket_refit
+from experiments.services.errors import Refused, parse
+from experiments.services.specs import ArmSpec
+
+CHANGES = {
+    "pin": {"pinned": True},
+    "unpin": {"pinned": False},
+    "withdraw": {"withdrawn": True},
+    "restore": {"withdrawn": False, "expires_at": None},
+}
+
+
+@experiment_view()
+def arms(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    def store(data: object) -> tuple[int, int]:
+        return arms_update(experiment=experiment, specs=[parse(data, ArmSpec)], actor=request.actor)
+
+    change = CHANGES.get(request.POST.get("change", ""))
+    if change:
+        try:
+            store({"key": request.POST.get("arm"), **change})
+        except Refused as error:
+            messages.error(request, error.message)
+    form = small.Arm(None if change else posted(request))
+    if change or attempt(form, lambda: store(form.given())):
+        return redirect(request.get_full_path())
+    words = request.GET.get("q", "").replace("\0", "")
+    listed = experiment.arms.filter(key__icontains=words)
+    context = {
+        "experiment": experiment,
+        "tab": "arms",
+        "form": form,
+        "words": words,
+        "page": paged(request, listed if experiment.sticky else listed.order_by("-pinned", "-id")),
+        "learning": [bucket for bucket in results_of(experiment).buckets if bucket.model],
+    }
+    return render(request, "dashboard/arms.html", context)
+
+
+@experiment_view()
+@require_POST
+def refit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    form = small.Refit(request.POST)
+    try:
+        given = form.given() if form.is_valid() else {}
+        bucket, source = get_object_or_404(experiment.buckets, key=given.get("bucket")), None
+        if "start_from" in given:
+            other, _, key = given["start_from"].partition("/")
+            buckets = Bucket.objects.filter(experiment__project=request.project)
+            if (source := buckets.filter(experiment__key=other, key=key).first()) is None:
+                raise Refused("start_from", "Name a bucket of this project as experiment/bucket.")
+        bucket_refit(bucket=bucket, start_from=source, actor=request.actor)
+        messages.success(request, "It is being fitted again. The present model serves meanwhile.")
+    except Refused as error:
+        messages.error(request, error.message)
+    return to_experiment(experiment, "experiment-arms")

@@ -1,0 +1,135 @@
+"""Creating and changing an experiment."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from experiments.access.guards import ProjectRequest, project_view
+from experiments.access.models import Role
+from experiments.dashboard.forms import small
+from experiments.dashboard.forms.experiment import MAX_ARMS_EDITED, ExperimentForm
+from experiments.dashboard.forms.presets import PRESETS
+from experiments.dashboard.forms.rows import StageRow
+from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.views.common import attempt, experiment_view, posted, to_experiment
+from experiments.measuring.reading import results_of
+from experiments.models import Experiment, Project
+from experiments.services import experiments, lifecycle, rollouts
+from experiments.services.arms import arm_fields
+from experiments.services.errors import Refused, parse
+from experiments.services.specs import RolloutSpec
+
+ARMS_OFFERED = 20
+ACTIONS: dict[str, Any] = {
+    "start": lifecycle.experiment_start,
+    "pause": lifecycle.experiment_pause,
+    "stop": lifecycle.experiment_stop,
+    "archive": lifecycle.experiment_archive,
+    "unarchive": lambda **who: lifecycle.experiment_archive(archived=False, **who),
+    "rebuild": lifecycle.experiment_rebuild,
+    "advance": rollouts.rollout_advance,
+    "undo": rollouts.rollout_undo,
+    "delete": experiments.experiment_delete,
+}
+
+
+@project_view(Role.EDITOR)
+def create(request: ProjectRequest, project: Project) -> HttpResponse:
+    preset = PRESETS.get(request.GET.get("from", ""))
+    if preset is None:
+        return render(request, "dashboard/presets.html", {"presets": PRESETS})
+    form = ExperimentForm(project, preset.settings, posted(request))
+    if created := attempt(
+        form,
+        lambda: experiments.experiment_create(
+            project=project, data=form.data(), actor=request.actor
+        ),
+    ):
+        return to_experiment(created, "experiment-connect")
+    context = {"form": form, "preset": preset, "plan": small.Plan()}
+    return render(request, "dashboard/create.html", context)
+
+
+@experiment_view(Role.EDITOR)
+def edit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    arms = [arm_fields(arm) for arm in experiment.arms.all()[: MAX_ARMS_EDITED + 1]]
+    # Per request, arms come and go between showing the form and saving it.
+    listed = len(arms) <= MAX_ARMS_EDITED and (experiment.sticky or not experiment.started_at)
+    stored = experiments.settings_of(experiment) | {"arms": arms if listed else None}
+    form = ExperimentForm(experiment.project, stored, posted(request), experiment)
+    copy = Experiment.objects.get(pk=experiment.pk)
+    if attempt(
+        form,
+        lambda: [
+            experiments.experiment_update(experiment=copy, data=form.data(), actor=request.actor)
+        ],
+    ):
+        messages.success(request, "Saved.")
+        return to_experiment(copy)
+    context = {"experiment": experiment, "tab": "edit", "form": form, "plan": small.Plan()}
+    return render(request, "dashboard/edit.html", context)
+
+
+@experiment_view()
+@require_POST
+def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpResponse:
+    who: dict[str, Any] = {"experiment": experiment, "actor": request.actor}
+    try:
+        if action == "notes":
+            experiments.experiment_update(data={"notes": request.POST.get("notes", "")}, **who)
+            messages.success(request, "The notes are saved.")
+        elif action in ACTIONS:
+            ACTIONS[action](**who)
+        else:
+            raise Http404
+    except Refused as error:
+        messages.error(request, error.message)
+    if experiment.pk is None:
+        return redirect("experiments", project=request.project.key)
+    just_started = action == "start" and request.headers.get("Referer", "").endswith("/connect")
+    return to_experiment(experiment, "experiment-connect" if just_started else "experiment")
+
+
+@experiment_view(Role.EDITOR)
+def clone(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    form = small.Clone(posted(request), initial={"key": f"{experiment.key[:95]}-copy"})
+    if copy := attempt(
+        form,
+        lambda: experiments.experiment_clone(
+            experiment=experiment, actor=request.actor, **form.given()
+        ),
+    ):
+        return to_experiment(copy, "experiment-edit")
+    return render(request, "dashboard/clone.html", {"experiment": experiment, "form": form})
+
+
+@experiment_view(Role.EDITOR)
+def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    results = results_of(experiment)
+    headline = results.headline
+    buckets = [(f"bucket:{b.key}", f"The bucket {b.key}, with its policy") for b in results.buckets]
+    busiest = sorted(
+        results.buckets[0].arms, key=lambda arm: (arm.key != headline.winner, -arm.impressions)
+    )
+    arms = [(f"arm:{arm.key}", f"The arm {arm.key}") for arm in busiest[:ARMS_OFFERED]]
+    learning = any(bucket.policy != "fixed" for bucket in results.buckets)
+    choices = buckets + arms * experiment.sticky if len(buckets) > 1 else arms + buckets * learning
+    winner = headline.winner and f"{(headline.between or '').removesuffix('s')}:{headline.winner}"
+    form = small.Winner(posted(request), choices=choices, initial={"winner": winner})
+    stages = Rows("stages", StageRow, [], posted(request), request.project)
+    if form.is_valid() and stages.formset.is_valid():
+        kind, _, key = form.cleaned_data["winner"].partition(":")
+        data = {kind: key, "stages": stages.values(), "holdback": form.cleaned_data["holdback"]}
+        try:
+            rollouts.rollout_start(
+                experiment=experiment, spec=parse(data, RolloutSpec), actor=request.actor
+            )
+        except Refused as error:
+            (stages if error.field.startswith("stages") else form).refuse(error)
+        else:
+            return to_experiment(experiment)
+    context = {"experiment": experiment, "form": form, "stages": stages, "headline": headline}
+    return render(request, "dashboard/roll_out.html", context)

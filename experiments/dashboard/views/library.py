@@ -1,0 +1,105 @@
+"""What a project's experiments share: metrics, items, exclusions and the holdout."""
+
+from django.db.models import Q
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from experiments.access.guards import ProjectRequest, project_view
+from experiments.dashboard.forms import rows, small
+from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.views.common import attempt, paged, posted, to_experiment
+from experiments.models import Experiment, Project
+from experiments.services import exclusions, items, lifecycle, metrics
+from experiments.services.errors import parse
+from experiments.services.specs import ExclusionSpec, HoldoutSpec, ItemSpec, MetricFields
+from manyarms_sdk.targeting import describe_rule
+
+
+def _removed(request: ProjectRequest) -> int | None:
+    pk = request.POST.get("remove", "")
+    return int(pk[:18]) if pk.isdecimal() else None
+
+
+@project_view()
+def saved_metrics(request: ProjectRequest, project: Project) -> HttpResponse:
+    if pk := _removed(request):
+        metrics.metric_delete(metric=get_object_or_404(project.metrics, pk=pk), actor=request.actor)
+        return redirect(request.path)
+    edited = project.metrics.filter(key=request.GET.get("edit", "").replace("\0", "")).first()
+    form = rows.MetricRow(posted(request), initial=edited and metrics.fields_of(edited))
+    if attempt(
+        form,
+        lambda: metrics.metric_save(
+            project=project, spec=parse(form.value({}), MetricFields), actor=request.actor
+        ),
+    ):
+        return redirect(request.path)
+    return render(
+        request,
+        "dashboard/metrics.html",
+        {"form": form, "page": paged(request, project.metrics.all())},
+    )
+
+
+@project_view()
+def catalogue(request: ProjectRequest, project: Project) -> HttpResponse:
+    form = small.Item(posted(request))
+    if attempt(
+        form,
+        lambda: items.items_update(
+            project=project, specs=[parse(form.given(), ItemSpec)], actor=request.actor
+        ),
+    ):
+        return redirect(request.path)
+    words = request.GET.get("q", "").replace("\0", "")
+    matching = Q(key__icontains=words) | Q(title__icontains=words) | Q(categories__contains=[words])
+    page = paged(request, project.items.filter(matching if words else Q()).order_by("key"))
+    return render(request, "dashboard/items.html", {"form": form, "page": page, "words": words})
+
+
+@project_view()
+def excluded(request: ProjectRequest, project: Project) -> HttpResponse:
+    if pk := _removed(request):
+        exclusions.exclusion_remove(
+            exclusion=get_object_or_404(project.exclusions, pk=pk), actor=request.actor
+        )
+        return redirect(request.path)
+    form = small.Exclusion(posted(request))
+    conditions = Rows("conditions", rows.ConditionRow, [], posted(request), project)
+
+    def add() -> object:
+        data = form.given() | {"rule": {"all": parts} if (parts := conditions.values()) else None}
+        return exclusions.exclusion_add(
+            project=project, spec=parse(data, ExclusionSpec), actor=request.actor
+        )
+
+    if conditions.formset.is_valid() and attempt(form, add):
+        return redirect(request.path)
+    page = paged(request, project.exclusions.order_by("-id"))
+    lines = [(one, one.rule and describe_rule(one.rule)) for one in page]
+    return render(
+        request,
+        "dashboard/exclusions.html",
+        {"form": form, "conditions": conditions, "page": page, "lines": lines},
+    )
+
+
+@project_view()
+def holdout(request: ProjectRequest, project: Project) -> HttpResponse:
+    form = small.Holdout(posted(request))
+
+    def start() -> Experiment:
+        given = form.given()
+        metric = {name: given.pop(name) for name in ("event", "window_seconds")}
+        data = given | {"metrics": [{"key": "conversion", "kind": "conversion", **metric}]}
+        return lifecycle.holdout_start(
+            project=project, spec=parse(data, HoldoutSpec), actor=request.actor
+        )
+
+    if started := attempt(form, start):
+        return to_experiment(started)
+    holdouts = list(project.experiments.filter(kind=Experiment.Kind.HOLDOUT).order_by("-id")[:20])
+    running = any(one.state == Experiment.State.RUNNING for one in holdouts)
+    return render(
+        request, "dashboard/holdout.html", {"form": form, "holdouts": holdouts, "running": running}
+    )

@@ -1,0 +1,35 @@
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from experiments.access.guards import (
+    ProjectRequest,
+    UserRequest,
+    project_view,
+    projects_of,
+    signed_in,
+)
+from experiments.dashboard.views.common import paged
+from experiments.measuring.reading import summary_of
+from experiments.models import Experiment, Project
+from experiments.services.listing import search
+
+
+@signed_in
+def home(request: UserRequest) -> HttpResponse:
+    project = projects_of(request.user).first()
+    return redirect("experiments", project=project.key) if project else redirect("project-new")
+
+
+@project_view()
+def experiments(request: ProjectRequest, project: Project) -> HttpResponse:
+    words, state = request.GET.get("q", ""), request.GET.get("state", "")
+    wanted = state if state in Experiment.State.values else ""
+    page = paged(request, search(project, words, wanted, archived=state == "archived"))
+    context = {
+        "page": page,
+        "lines": [(experiment, summary_of(experiment.summary)) for experiment in page],
+        "words": words,
+        "state": state,
+        "states": [*Experiment.State.choices, ("archived", "Archived")],
+    }
+    return render(request, "dashboard/list.html", context)

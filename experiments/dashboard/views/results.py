@@ -1,0 +1,120 @@
+"""An experiment's tabs that only look."""
+
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from django.http import HttpResponse, StreamingHttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+
+from experiments import exports
+from experiments.access.guards import ProjectRequest
+from experiments.access.models import Role
+from experiments.dashboard import presenting
+from experiments.dashboard.forms import small
+from experiments.dashboard.views.common import attempt, experiment_view, paged, posted
+from experiments.measuring.breakdown import Breakdown, BreakdownSpec, breakdown_start
+from experiments.measuring.reading import results_of, test_phase
+from experiments.measuring.shapes import Results
+from experiments.models import Experiment, Job, Metric
+from experiments.services.errors import parse
+from experiments.services.lookup import first_traffic, lookup
+from experiments.services.rollouts import rollout_of
+from experiments.services.snippets import snippets
+from experiments.touches import absorbed_until
+
+BEHIND = timedelta(seconds=45)
+
+
+@experiment_view()
+def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    found, phase, now = results_of(experiment), test_phase(experiment), timezone.now()
+    metrics = list(experiment.metrics.all())
+    absorbed = absorbed_until(experiment.phase_id or 0, experiment.project_id, now)
+    gains = [bucket.clicks_gained for bucket in found.buckets if bucket.clicks_gained is not None]
+    context = {
+        "experiment": experiment,
+        "tab": "results",
+        "results": found,
+        "primary": metrics[0],
+        "units": sum(bucket.units or 0 for bucket in found.buckets),
+        "impressions": sum(bucket.impressions for bucket in found.buckets),
+        "gained": round(sum(gains)) if gains else None,
+        "progress": min(found.headline.progress or 0, 1),
+        "alarms": [check for check in found.health if check.level == "alarm"],
+        "behind_since": absorbed if now - absorbed > BEHIND else None,
+        "frozen_at": phase and phase.ended_at,
+        "metrics": presenting.metric_lines(found, metrics),
+        "downloads": [
+            (table, [f"{table}.{f}" for f in exports.FORMATS]) for table in exports.TABLES
+        ],
+    }
+    context |= presenting.tables(found) | presenting.all_charts(experiment, phase, found)
+    return render(request, "dashboard/results.html", context | _rollout(experiment, metrics))
+
+
+def _rollout(experiment: Experiment, metrics: list[Metric]) -> dict[str, Any]:
+    if (rollout := rollout_of(experiment)) is None:
+        return {}
+    stage = rollout.phases.filter(share__gt=0).last()
+    found: Results = results_of(experiment, stage)
+    return {"rollout": rollout, "stage_metrics": presenting.metric_lines(found, metrics)}
+
+
+@experiment_view(write=Role.VIEWER)
+def breakdown(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    metrics = {metric.key: metric for metric in experiment.metrics.all()}
+    job: Job | None = None
+    if (pk := request.GET.get("job", "")).isdecimal() and len(pk) < 18:
+        job = get_object_or_404(experiment.jobs, pk=pk, kind="breakdown")
+    choices = [(key, str(metric)) for key, metric in metrics.items()]
+    form = small.Breakdown(posted(request), metrics=choices, initial=job.params if job else None)
+    if started := attempt(
+        form, lambda: breakdown_start(experiment, parse(form.given(), BreakdownSpec), request.user)
+    ):
+        return redirect(f"{request.path}?job={started.pk}")
+    context: dict[str, Any] = {
+        "experiment": experiment,
+        "tab": "breakdown",
+        "form": form,
+        "job": job,
+    }
+    if job and job.result:
+        found = msgspec.convert(job.result, Breakdown)
+        reach = presenting.reach_of([one for s in found.segments for one in s.comparisons])
+        context |= {"found": found, "reach": reach, "metric": metrics.get(found.metric)}
+    return render(request, "dashboard/breakdown.html", context)
+
+
+@experiment_view()
+def connect(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    exposed, counted = first_traffic(experiment)
+    context = {"experiment": experiment, "tab": "connect", "snippets": snippets(experiment)}
+    return render(
+        request, "dashboard/connect.html", context | {"exposed": exposed, "counted": counted}
+    )
+
+
+@experiment_view()
+def unit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    form = small.Lookup(request.GET or None)
+    found = attempt(form, lambda: lookup(experiment, **form.given()))
+    context = {"experiment": experiment, "tab": "lookup", "form": form, "found": found}
+    return render(request, "dashboard/lookup.html", context)
+
+
+@experiment_view()
+def history(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    context = {
+        "experiment": experiment,
+        "tab": "history",
+        "page": paged(request, experiment.changes.all()),
+        "alerts": experiment.alerts.order_by("-id")[:20],
+    }
+    return render(request, "dashboard/history.html", context)
+
+
+@experiment_view()
+def download(request: ProjectRequest, experiment: Experiment, name: str) -> StreamingHttpResponse:
+    return exports.download(request, experiment, name)
