@@ -45,7 +45,8 @@ LOGS = {
                 OR experiment_id IS NULL AND at >= %(started)s AND unit IN (
                     SELECT coalesce(m.unit, e.unit) FROM exposure e
                     LEFT JOIN alias a ON a.project_id = %(project)s AND a.unit = e.unit
-                    LEFT JOIN alias m ON m.project_id = %(project)s AND m.root = a.root {_PHASES}))""",
+                    LEFT JOIN alias m ON m.project_id = %(project)s AND m.root = a.root
+                    {_PHASES}))""",
     ),
 }
 _COMPARISONS = (
@@ -67,7 +68,8 @@ def export(experiment: Experiment, table: str, file_format: "ExportFormat") -> I
     if table in LOGS:
         columns, query = LOGS[table]
         params = {"experiment": experiment.pk, "project": experiment.project_id}
-        batches = sql.batches(query, {**params, "started": experiment.started_at or LATEST})
+        started = experiment.phases.values_list("started_at", flat=True).first()
+        batches = sql.batches(query, {**params, "started": started or LATEST})
     elif table == "results":
         columns, batches = _COMPARISONS, [list(_comparisons(experiment))]
     else:

@@ -23,6 +23,9 @@ logger = logging.getLogger(__name__)
 HANDLERS = {
     "breakdown": "experiments.measuring.breakdown:run",
     "import": "experiments.imports.job:run",
+    "replay": "experiments.lab.work:run_replay",
+    "replay-part": "experiments.lab.work:run_part",
+    "simulation": "experiments.lab.work:run_simulation",
 }
 # The worker's other threads stay free for results and mail.
 SLOTS = 2

@@ -11,6 +11,7 @@ MODULES = [
     "experiments.api.results",
     "experiments.api.library",
     "experiments.api.tools",
+    "experiments.lab.api",
     "experiments.access.team_api",
     "experiments.reports.reports_api",
     "experiments.reports.alerts_api",

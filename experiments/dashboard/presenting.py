@@ -9,7 +9,7 @@ from experiments.measuring.reading import moments_of
 from experiments.measuring.shapes import BucketResult, Comparison, Counts, Results
 from experiments.models import Experiment, Metric, Phase
 
-ARMS_ON_PAGE = 12
+ARMS_ON_PAGE = 16
 COMPARISONS_ON_PAGE = 60
 WEIGHT_CHARTS = 4
 UNMARKED = ("experiment.created", "experiment.started", "experiment.imported")
@@ -27,10 +27,25 @@ class Line:
 
 
 @dataclass
-class Table:
+class Section:
+    """The buckets, or one bucket's arms."""
+
     bucket: BucketResult | None
     lines: list[Line]
     hidden: int = 0
+
+
+@dataclass
+class Table:
+    sections: list[Section]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for section in self.sections for line in section.lines]
+
+    @property
+    def has_beliefs(self) -> bool:
+        return any(line.model for line in self.lines) and not self.has_diversity
 
     @property
     def reach(self) -> float:
@@ -62,14 +77,15 @@ def reach_of(comparisons: list[Comparison]) -> float:
     return max((abs(end) for one in comparisons for end in one.lift_interval or ()), default=1.0)
 
 
-def _table(results: Results, groups: list[Any], bucket: BucketResult | None) -> Table:
+def _section(results: Results, groups: list[Any], bucket: BucketResult | None) -> Section:
     key = bucket.key if bucket else None
     ours = [one for one in results.comparisons if one.role == "primary" and one.bucket == key]
     by_variant, baselines = {one.variant: one for one in ours}, {one.baseline for one in ours}
     beliefs = {arm["key"]: arm for arm in bucket.model["arms"]} if bucket and bucket.model else {}
     most = sorted(groups, key=lambda group: (group.key not in baselines, -group.impressions))
-    listed = groups if bucket is None or len(groups) <= ARMS_ON_PAGE else most[:ARMS_ON_PAGE]
-    coloured = len(groups) <= len(SERIES)
+    room = max(ARMS_ON_PAGE // len(results.buckets), 5)
+    listed = groups if bucket is None or len(groups) <= room else most[:room]
+    coloured = listed is groups and len(groups) <= len(SERIES)
     lines = [
         Line(
             group,
@@ -80,13 +96,13 @@ def _table(results: Results, groups: list[Any], bucket: BucketResult | None) -> 
         )
         for place, group in enumerate(listed)
     ]
-    return Table(bucket, lines, bucket.arm_count - len(lines) if bucket else 0)
+    return Section(bucket, lines, bucket.arm_count - len(lines) if bucket else 0)
 
 
 def tables(results: Results) -> dict[str, Any]:
     return {
-        "bucket_table": _table(results, results.buckets, None),
-        "arm_tables": [_table(results, b.arms, b) for b in results.buckets if b.arms],
+        "bucket_table": Table([_section(results, results.buckets, None)]),
+        "arm_table": Table([_section(results, b.arms, b) for b in results.buckets if b.arms]),
     }
 
 

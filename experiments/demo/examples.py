@@ -17,12 +17,12 @@ EXAMPLES: list[dict[str, Any]] = [
     {
         "key": "demo-personal-feed",
         "name": "Personalised feed",
-        "description": "Newest first, against LinUCB, which learns who likes what. New stories keep arriving.",
+        "description": "New stories keep arriving, and LinUCB learns who likes what.",
         "mode": "per_request",
         "arms": [],
         "buckets": [
             {"key": "newest-first", "policy": {"name": "given"}},
-            {"key": "linucb", "policy": {"name": "linucb"}},
+            {"key": "linucb", "policy": {"name": "linucb", "new_arm_impressions": 10}},
         ],
         "metrics": [
             CTR,
@@ -58,7 +58,7 @@ EXAMPLES: list[dict[str, Any]] = [
     {
         "key": "demo-policies",
         "name": "Greedy, Thompson or UCB",
-        "description": "Three policies pick from the same stories. Watch the greedy one's diversity.",
+        "description": "Three policies, the same stories. Watch the greedy one's diversity.",
         "mode": "per_request",
         "arms": [{"key": key, "categories": [topic]} for key, (topic, _) in world.STORIES.items()],
         "buckets": [
@@ -72,7 +72,7 @@ EXAMPLES: list[dict[str, Any]] = [
         "key": "demo-headline",
         "name": "Front-page headline",
         "description": "Thompson sampling moves readers to the best of four headlines.",
-        "min_effect": 0.5,
+        "min_effect": 1.0,
         "arms": [
             {"key": key, "payload": {"text": text}} for key, (text, _) in world.HEADLINES.items()
         ],

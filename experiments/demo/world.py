@@ -2,10 +2,10 @@
 
 # Headline: its text and its chance of a click.
 HEADLINES = {
-    "plain": ("City council approves new cycle lanes", 0.05),
-    "question": ("Would you cycle to work if it felt safe?", 0.08),
-    "number": ("Five streets that will change this spring", 0.15),
-    "quote": ("‘A quieter city’: cycle lanes get the go-ahead", 0.06),
+    "plain": ("City council approves new cycle lanes", 0.12),
+    "question": ("Would you cycle to work if it felt safe?", 0.16),
+    "number": ("Five streets that will change this spring", 0.32),
+    "quote": ("‘A quieter city’: cycle lanes get the go-ahead", 0.10),
 }
 
 TOPICS = ("sport", "politics", "science", "culture", "travel", "food")

@@ -110,7 +110,7 @@ def import_items(
 
 
 def offer_items(experiment: Experiment, keys: list[str]) -> None:
-    """Where arms are items, those that were never shown were on offer too, and count in coverage."""
+    """Where arms are items, those never shown were on offer too, and count in coverage."""
     if experiment.arms.filter(key__in=keys).exists() and len(keys) <= (
         MAX_STICKY_ARMS if experiment.sticky else MAX_ARMS
     ):

@@ -28,16 +28,14 @@ def _in_order(column: str) -> list[str]:
 def prepare(
     project: Project, experiment: Experiment | None, spec: ImportSpec, split: Split, actor: Actor
 ) -> Experiment:
-    """The first key of the split, or else of the file, is the baseline or the control."""
+    """The first key of the split, or else of the file, is the baseline."""
     buckets, arms = _in_order("bucket"), _in_order("arm")
     of_arms = bool(split) and not set(buckets) <= split.keys()
     if of_arms and not set(arms) <= split.keys():
         missing = next(
             key for key in (buckets if split.keys().isdisjoint(arms) else arms) if key not in split
         )
-        raise Refused(
-            "split", f"It must give a share to every bucket or every arm, but lacks {missing!r}."
-        )
+        raise Refused("split", f"It must name every bucket or every arm, but lacks {missing!r}.")
     buckets, arms = (
         (buckets, [*split]) if of_arms else (list(dict.fromkeys([*split, *buckets])), arms)
     )

@@ -69,7 +69,7 @@ def _update(policy: Policy, changes: Iterable[Change], metric: Metric, now: floa
         size = len(showing.items)
         arms += [showing.arm] * size if showing.arm else showing.items
         positions += showing.positions or range(1, size + 1)
-        rewards += _rewards(showing, metric)
+        rewards += slot_rewards(showing.rewards, showing.y, size, metric)
         sizes.append(size)
         signs.append(sign)
         times.append(showing.at.timestamp())
@@ -86,10 +86,8 @@ def _update(policy: Policy, changes: Iterable[Change], metric: Metric, now: floa
     policy.update(feedback, now, metric.window_seconds)
 
 
-def _rewards(showing: Showing, metric: Metric) -> list[float]:
+def slot_rewards(claimed: list[float] | None, y: float, size: int, metric: Metric) -> list[float]:
     """What no slot can claim, such as a purchase that names no item, is shared among them."""
-    size = len(showing.items)
-    rewards = showing.rewards or [0.0] * size
-    if metric.kind == Metric.Kind.CTR or showing.rewards or not showing.y:
-        return rewards
-    return [showing.y / size] * size
+    if metric.kind == Metric.Kind.CTR or claimed or not y:
+        return claimed or [0.0] * size
+    return [y / size] * size

@@ -90,7 +90,8 @@ def run(job: Job, progress: Progress) -> Breakdown:
             params,
         )
         params["kept"] = sql.as_json([segment for segment, *_ in sizes])
-        kept = f"(SELECT * FROM ({units}) u WHERE to_jsonb(segment) IN (SELECT jsonb_array_elements(%(kept)s))) u"
+        kept = f"""(SELECT * FROM ({units}) u
+            WHERE to_jsonb(segment) IN (SELECT jsonb_array_elements(%(kept)s))) u"""
         progress(0.5)
         for segment, *row in sql.rows(_SUMS.format(units=kept), params):
             rows[tuple(segment)].append(Row._make(row))

@@ -27,7 +27,7 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     open_ = [one for one in ours if one.verdict != "worse"]
     lead = max(better or open_ or ours, key=lambda one: direction * (one.difference or 0))
     progress = min(one.progress or 0.0 for one in better or open_ or ours)
-    shown: Comparison | Decided = lead.decided or lead
+    shown = _figures_of(lead)
     headline = Headline(
         between=split.between, lift=shown.lift, lift_interval=shown.lift_interval, progress=progress
     )
@@ -46,7 +46,7 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     elif better:
         winner = next((one for one in better if [one.variant] == racing), lead)
         headline.verdict, headline.winner = "better", winner.variant
-        effect = _effect(winner.decided or winner, results.confidence)
+        effect = _effect(_figures_of(winner), results.confidence)
         headline.sentence = f"{winner.variant} beats {lead.baseline} on {primary}{effect}."
         headline.next_step = _advice(phase, results, winner)
     elif not open_:
@@ -72,10 +72,20 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     return headline
 
 
+def _figures_of(one: Comparison) -> Comparison | Decided:
+    """The present figures, unless they no longer bear out the verdict that was reached."""
+    if one.decided is None:
+        return one
+    side = one.decided.difference or 0
+    holds = one.interval and all(end * side > 0 for end in one.interval)
+    return one if holds and one.verdict != "no_difference" else one.decided
+
+
 def _effect(shown: Comparison | Decided, confidence: float) -> str:
     level = f"{figures.share(confidence)} interval"
     if shown.lift_interval:
-        return f": {figures.lift(shown.lift)} ({level} {figures.span(shown.lift_interval, figures.lift)})"
+        ends = figures.span(shown.lift_interval, figures.lift)
+        return f": {figures.lift(shown.lift)} ({level} {ends})"
     return (
         f": {figures.number(shown.difference)} ({level} {figures.span(shown.interval)})"
         if shown.interval

@@ -126,6 +126,11 @@ def _check_settings(spec: ExperimentSpec) -> None:
 
 def experiment_clone(*, experiment: Experiment, key: str, actor: Actor) -> Experiment:
     """A draft with the same settings and live arms, outside any layer, which draws afresh."""
+    data = clone_of(experiment, key)
+    return experiment_create(project=experiment.project, data=data, actor=actor)
+
+
+def clone_of(experiment: Experiment, key: str) -> dict[str, Any]:
     data = settings_of(experiment) | {"key": key, "notes": "", "layer": None, "simulated": False}
     named = {arm for bucket in data["buckets"] for arm in bucket["policy"].get("weights", ())}
     arms = experiment.arms.filter(withdrawn_at=None) | experiment.arms.filter(
@@ -133,7 +138,7 @@ def experiment_clone(*, experiment: Experiment, key: str, actor: Actor) -> Exper
     )
     data["arms"] = [arm_fields(arm) for arm in arms[:MAX_ARMS]]
     data["name"] = experiment.name and f"{experiment.name[:190]} (copy)"
-    return experiment_create(project=experiment.project, data=data, actor=actor)
+    return data
 
 
 @transaction.atomic

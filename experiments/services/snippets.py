@@ -9,6 +9,9 @@ from django.conf import settings
 from experiments.measuring.definition import Definition
 from experiments.models import Experiment, Metric
 
+_FIRST = "decision, user, decision.arms[0].arm"
+_SCRIPT = "/static/manyarms-sdk/manyarms.js"
+
 
 def _text(value: object) -> str:
     """A literal that Python and JavaScript read alike, and that cannot end a script element."""
@@ -64,9 +67,7 @@ def _python(experiment: Experiment, event: str, control: str, listing: str, valu
         lines.append(f"decision = client.decide({key}, user, count=1)")
         for name, extra in ((listing, ""), (event, value)):
             if name:
-                lines.append(
-                    f"client.reward(decision, user, decision.arms[0].arm, name={_text(name)}{extra})"
-                )
+                lines.append(f"client.reward({_FIRST}, name={_text(name)}{extra})")
     return "\n".join(lines)
 
 
@@ -75,7 +76,7 @@ def _javascript(
 ) -> str:
     key, value = _text(experiment.key), ", value: 12.5" if valued else ""
     lines = [
-        f"import {{ Client }} from {_text(f'{settings.SITE_URL}/static/manyarms-sdk/manyarms.js')};",
+        f"import {{ Client }} from {_text(settings.SITE_URL + _SCRIPT)};",
         "",
         f'const client = new Client({_text(settings.SITE_URL)}, "YOUR_BROWSER_KEY");',
         'const user = "user-17";',
@@ -95,5 +96,5 @@ def _javascript(
         for name, extra in ((listing, ""), (event, value)):
             if name:
                 options = f"{{ name: {_text(name)}{extra} }}"
-                lines.append(f"client.reward(decision, user, decision.arms[0].arm, {options});")
+                lines.append(f"client.reward({_FIRST}, {options});")
     return "\n".join(lines)

@@ -78,7 +78,8 @@ def test_a_unit_with_very_many_events_is_right_and_holds_nobody_up():
     run.expose("person", "b")
     run.event("click", "bot")
     sql.execute(
-        "INSERT INTO event (project_id, at, unit, name) SELECT project_id, at, unit, name FROM event, generate_series(2, 50000)"
+        "INSERT INTO event (project_id, at, unit, name) "
+        "SELECT project_id, at, unit, name FROM event, generate_series(2, 50000)"
     )
     assert run.comparison().baseline_mean == 50_000
     run.event("click", ["bot", "person"])

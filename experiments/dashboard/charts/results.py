@@ -21,7 +21,7 @@ def _colour(names: Iterable[str], known: list[str] | None = None) -> Row:
     scale: Row = {"domain": domain}
     if known and set(domain) <= set(known[: len(SERIES)]):
         scale["range"] = [f"var(--series-{known.index(name)})" for name in domain]
-    return {"field": "name", "title": None, "scale": scale}
+    return {"field": "name", "title": None, "scale": scale, "legend": {"symbolOpacity": 1}}
 
 
 def _tip(field: str, title: str, style: str | None = None) -> Row:
@@ -80,19 +80,27 @@ class Timeline:
             }
             for layer in layers
         ]
-        marks = {
-            "data": {"name": "edits"},
+        # The axis's two ends are drawn unseen, so that every chart has the same range.
+        marks = [self.local(at) | {"what": "", "seen": 0} for at in (first, last)]
+        marks += [
+            self.local(at) | {"what": what, "seen": 1}
+            for at, what in self.edits
+            if first < at <= last
+        ]
+        rules = {
+            "data": {"name": "marks"},
             "mark": {"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5},
-            "encoding": {"x": x, "tooltip": [_tip("what", "Edit"), _tip("when", "Time")]},
+            "encoding": {
+                "x": x,
+                "opacity": {"field": "seen", "type": "quantitative", "scale": None},
+                "tooltip": [_tip("what", "Edit"), _tip("when", "Time")],
+            },
         }
-        ends = {
-            "data": {"name": "ends"},
-            "mark": {"type": "rule", "opacity": 0},
-            "encoding": {"x": x},
+        return {
+            "height": HEIGHT,
+            "datasets": {"rows": rows, "marks": marks},
+            "layer": [*drawn, rules],
         }
-        edits = [self.local(at) | {"what": what} for at, what in self.edits if first < at <= last]
-        datasets = {"rows": rows, "edits": edits, "ends": [self.local(first), self.local(last)]}
-        return {"height": HEIGHT, "datasets": datasets, "layer": [ends, *drawn, marks]}
 
     def lines(self, rows: list[Row], colour: Row, title: str) -> Spec:
         tips = [_tip("name", "Group"), _tip("value", title, ".2%"), _tip("when", "Time")]
@@ -179,7 +187,7 @@ class Timeline:
         ]
         if len(rows) <= len(names):
             return None
-        # Early intervals are huge, so the scale follows the latest ones, in steps that seldom change.
+        # Early intervals are huge, so the scale follows the latest, in steps that seldom change.
         latest = [row for row in rows if row["at"] == rows[-1]["at"]]
         reach = 1.3 * max(abs(row[end]) for row in latest for end in ("low", "high"))
         top = next(

@@ -1,0 +1,202 @@
+from html.parser import HTMLParser
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from experiments.access.bootstrap import default_project
+from experiments.dashboard.forms.presets import PRESETS
+from experiments.models import Experiment
+from experiments.services.experiments import settings_of
+from tests.support.logs import Run, metric, names
+from tests.support.people import client_of, member
+
+P = "/p/default"
+TABS = (
+    "",
+    "/arms",
+    "/breakdown",
+    "/connect",
+    "/lookup?unit=a-1",
+    "/history",
+    "/edit",
+    "/roll-out",
+    "/clone",
+)
+
+
+class Fields(HTMLParser):
+    """What a browser would send for a page's fields as they stand."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.values, self.open = {}, None
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        name = (
+            None
+            if "disabled" in attrs or "__prefix__" in attrs.get("name", "")
+            else attrs.get("name")
+        )
+        if tag == "input" and name and (attrs["type"] != "checkbox" or "checked" in attrs):
+            self.values[name] = attrs.get("value", "on" if "checked" in attrs else "")
+        elif tag in ("select", "textarea"):
+            self.open = (tag, name)
+        elif (
+            tag == "option"
+            and self.open[1]
+            and ("selected" in attrs or self.open[1] not in self.values)
+        ):
+            self.values[self.open[1]] = attrs["value"]
+
+    def handle_data(self, data):
+        if self.open and self.open[0] == "textarea" and self.open[1]:
+            self.values[self.open[1]] = data.removeprefix("\n")
+
+    def handle_endtag(self, tag):
+        self.open = None if tag in ("select", "textarea") else self.open
+
+
+@pytest.fixture
+def editor(db):
+    return client_of(member(default_project(), "editor"))
+
+
+def submit(client, path, **changes):
+    values = Fields(client.get(P + path).text).values
+    return client.post(
+        P + path, values | {name.replace("__", "-"): v for name, v in changes.items()}
+    )
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_template_makes_a_draft(editor, preset):
+    assert submit(editor, f"/new?from={preset}", key="k", min_effect="2").url.endswith("/k/connect")
+    experiment = Experiment.objects.get()
+    assert (experiment.min_effect, experiment.auto_archive) == (0.02, preset == "headline")
+    assert bool(experiment.auto_rollout) == (preset == "headline")
+    assert all(editor.get(f"{P}/experiments/k{tab}").status_code == 200 for tab in TABS)
+
+
+def test_ranker_against_ranker_asks_for_the_effect(editor):
+    assert submit(editor, "/new?from=rankers", key="k").context["form"].settings.errors.keys() == {
+        "min_effect"
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "field"),
+    [
+        ({"key": "a b"}, "key"),
+        ({"arms__1__key": "control"}, "arms-1-key"),
+        ({"buckets__0__weights": "nobody=1"}, "buckets-0-weights"),
+        ({"metrics__0__window_seconds": "soon"}, "metrics-0-window_seconds"),
+        ({"metrics__0__kind": "ratio"}, "metrics-0-numerator"),
+        (
+            {
+                "conditions__TOTAL_FORMS": 1,
+                "conditions__0__attribute": "age",
+                "conditions__0__op": "gt",
+                "conditions__0__operand": "old",
+            },
+            "conditions-0-operand",
+        ),
+    ],
+)
+def test_an_error_stands_beside_its_field(editor, changes, field):
+    assert f'id="id_{field}_error"' in submit(editor, "/new?from=ab", **{"key": "k"} | changes).text
+    assert not Experiment.objects.exists()
+
+
+def test_saving_the_form_changes_only_what_was_edited(editor):
+    filters = [
+        {"property": "plan", "op": "in", "value": ["a, b", 3]},
+        {"property": "n", "value": "5"},
+    ]
+    run = Run(
+        arms=[{"key": "a", "payload": "12"}, {"key": "b", "payload": {"x": [1]}, "name": "Bee"}],
+        buckets=[
+            {"key": key, "policy": {"name": "thompson", "half_life_seconds": 90}} for key in "xyz"
+        ],
+        metrics=[
+            metric("ctr", "click", window_seconds=5400),
+            metric("sum", "order", filters=filters),
+        ],
+        targeting={"not": {"any": [{"attribute": "app", "op": "version_lt", "value": "2.10"}]}},
+        traffic=1 / 3,
+    )
+    before = settings_of(run.experiment)
+    changes = {
+        "name": "New",
+        "metrics__1__cap": "9",
+        "arms__0__categories": "news",
+        "arms__1__categories": "art",
+    }
+    assert submit(editor, "/experiments/test/edit", **changes).status_code == 302
+    run.experiment.refresh_from_db()
+    before["metrics"][1]["cap"] = 9
+    assert settings_of(run.experiment) == before | {"name": "New"}
+    assert list(run.experiment.arms.values_list("payload", "name")) == [
+        ("12", ""),
+        ({"x": [1]}, "Bee"),
+    ]
+
+
+def test_the_library_pages_save_and_remove(editor):
+    project = default_project()
+    submit(editor, "/metrics", key="orders", kind="count", event="order")
+    submit(editor, "/items", key="i", categories="a, b")
+    submit(editor, "/exclusions", unit="bot")
+    submit(editor, "/holdout")
+    submit(editor, "/new?from=ab", key="k", metrics__0__kind="saved:orders")
+    assert project.experiments.get(key="k").metrics.get().event == "order"
+    assert project.items.get().categories == ["a", "b"]
+    assert project.experiments.get(kind="holdout").state == "running"
+    editor.post(f"{P}/exclusions", {"remove": project.exclusions.get().pk})
+    assert not project.exclusions.exists()
+
+
+def test_no_data_too_little_and_a_failure_each_say_so(editor):
+    run, page = Run(), f"{P}/experiments/test"
+    run.results()
+    assert 'id="no-data"' in editor.get(page).text
+    run.split({"a": 1, "b": 1}, 5)
+    run.results()
+    assert "Too early to tell" in editor.get(page).text
+    run.experiment.phase.result.error = "It broke."
+    run.experiment.phase.result.save(update_fields=["error"])
+    assert "The last computation failed" in editor.get(page).text
+
+
+def test_every_viewer_sees_the_projects_time_zone(editor):
+    run = Run()
+    run.project.time_zone = "America/Los_Angeles"
+    run.project.save()
+    run.split({"a": 1, "b": 1}, 5)
+    run.results()
+    text = editor.get(f"{P}/experiments/test").text
+    assert " PST." in text or " PDT." in text
+
+
+def test_query_counts_do_not_grow_with_the_data(editor):
+    def queries():
+        with CaptureQueriesContext(connection) as captured:
+            for path in ("", "/test", "/test/arms", "/test/history"):
+                editor.get(f"{P}/experiments{path}")
+        return len(captured)
+
+    run = Run(buckets=[{"key": "all", "policy": {"name": "thompson"}}])
+    run.split({"a": 1, "b": 2}, 5)
+    run.results()
+    few = queries()
+    run.edit(
+        arms=[{"key": key} for key in ["a", "b", *names("arm", 40)]],
+        metrics=[metric("ctr", "click"), metric("count", "e")],
+    )
+    run.split({"a": 100, "b": 200}, prefix="more")
+    for key in names("other", 10):
+        Run(key)
+    run.results()
+    assert queries() == few
