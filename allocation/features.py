@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from allocation import schema
 from allocation.schema import MAX_COLUMNS, AnyFeature, column_names, text_of
-from allocation.types import Floats, PolicyError
+from allocation.types import Floats, Ints, PolicyError
 
 HOUR, UNIT_CTR, VECTOR = "_hour", "_unit_ctr", "x"
 BLANK = "no context"
@@ -246,6 +246,18 @@ def as_record(context: object) -> Mapping[str, Any]:
     if vector.ndim != 1 or not np.isfinite(vector).all():
         raise PolicyError("context", "Expected an object, or a flat list of finite numbers.")
     return {VECTOR: vector.tolist()}
+
+
+def distinct(contexts: Sequence[Any] | Floats | None, size: int) -> tuple[Any, Ints]:
+    """Each context once, in order, and each row's. A slate's rows share one object, for example."""
+    if contexts is None:
+        return [None], np.zeros(size, np.int64)
+    if isinstance(contexts, np.ndarray):
+        return contexts, np.arange(size)
+    listed = list(contexts)
+    _, first, index = np.unique(np.fromiter(map(id, listed), np.int64, size), True, True)
+    order = np.argsort(first)
+    return [listed[row] for row in first[order].tolist()], np.argsort(order)[index]
 
 
 def _find(record: Mapping[str, Any], field: str) -> Any:

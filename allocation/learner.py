@@ -37,6 +37,12 @@ class Learner(Policy):
         """The score and spread of each row of `beliefs`."""
         return self._score(self.beliefs)
 
+    def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
+        return np.tile(self.beliefs.mean[: len(self.table)], (len(contexts), 1))
+
+    def position_factors(self, positions: Ints) -> Floats:
+        return self.tally.position_factor.take(positions, mode="clip")
+
     def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         return beliefs.location, beliefs.spread
 

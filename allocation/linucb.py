@@ -68,6 +68,11 @@ class LinUcb(Learner):
         weights[:, self.table.live.rows] = live.reshape(len(contexts), len(self.table.live))
         return weights
 
+    def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
+        if self.engine is None:
+            return super().expected(contexts)
+        return self.engine.posterior.means(contexts)
+
     @cached_property
     def _is_plain(self) -> bool:
         """Whether the highest bound and the floor are all that decide among the live arms."""

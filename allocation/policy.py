@@ -66,6 +66,20 @@ class Policy:
         """Whether `slate` should be given `seen`."""
         return bool(self.settings.get("skip_read") or self.settings.get("max_impressions"))
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every candidate has the same chance in every slot."""
+        plain = not self.rules.max_per_category and self.table.marks.pinned is None
+        return self.rules.explore == 1 and plain
+
+    def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
+        """The reward expected in the top position: a row per context, a column per key."""
+        raise PolicyError("name", f"The {self.name} policy does not learn.")
+
+    def position_factors(self, positions: Ints) -> Floats:
+        """What each position earns, as a share of the top one's."""
+        return np.ones(len(positions))
+
     def choose(self, context: Context = None) -> Choice:
         """Draw one of the live arms."""
         if self._wheel is None:

@@ -70,9 +70,6 @@ class Tally:
         placed = rows.at is not None or rows.position is not None
         return placed or self.forgets or self.clock is not None
 
-    def factor_of(self, position: Ints | None) -> Floats | float:
-        return 1.0 if position is None else self.position_factor.take(position, mode="clip")
-
     def add(
         self, arm: Ints, rows: Rows, now: float | None, wait: float, relevance: Floats | None = None
     ) -> None:

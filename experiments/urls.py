@@ -4,5 +4,6 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("", include("experiments.api.urls")),
     path("", include("experiments.access.urls")),
     path("", include("experiments.reports.urls")),
+    path("", include("experiments.lab.urls")),
     path("", include("experiments.dashboard.urls")),
 ]

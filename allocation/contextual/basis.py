@@ -12,7 +12,7 @@ from allocation.contextual.compiled import likeness
 from allocation.types import Floats, Ints
 
 # The kernel falls to 1/e at this many median distances between contexts.
-BANDWIDTH = 1.0
+BANDWIDTH = 0.6
 
 
 class Ranges:

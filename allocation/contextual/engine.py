@@ -13,6 +13,7 @@ from allocation.contextual.model import Batch, Model
 from allocation.contextual.posterior import Posterior
 from allocation.contextual.quick import Quick
 from allocation.decks import Shortlist
+from allocation.features import distinct
 from allocation.feedback import Rows
 from allocation.slates import Dealer
 from allocation.tally import Summary
@@ -80,13 +81,7 @@ class Engine:
         now: float | None,
         wait: float,
     ) -> None:
-        context = np.arange(len(arm))
-        if not isinstance(contexts, np.ndarray):
-            # The slots of a slate share one context, which is encoded once.
-            listed = list(contexts)
-            _, first, context = np.unique(list(map(id, listed)), True, True)
-            order = np.argsort(first)
-            contexts, context = [listed[row] for row in first[order]], np.argsort(order)[context]
+        contexts, context = distinct(contexts, len(arm))
         self.model.encoder.learnt = self.model.ranges.count
         self._add(arm, rows, self.model.encoder.encode(contexts, grow=True), context, now, wait)
 
@@ -102,7 +97,9 @@ class Engine:
         tally.add(arm, rows, now, wait, relevance)
         now = tally.clock if tally.clock is not None else time.time() if model.trend else 0.0
         at = np.full(len(arm), now) if rows.at is None else rows.at
-        weight = rows.sums[0] * tally.factor_of(rows.position)
+        weight = rows.sums[0]
+        if rows.position is not None:
+            weight = weight * self.policy.position_factors(rows.position)
         if model.trend and expected is not None:
             model.trend.add(arm, at, np.array([weight, weight * expected, rows.sums[1]]), now)
         model.spreads, model.noise = fitted.fit.spreads, fitted.fit.noise / fitted.whole.variance

@@ -16,7 +16,7 @@ from allocation.types import Arm, Context, Floats, Ints
 
 # Before there is evidence: the variance, as a share of the mean reward's square, that arms differ
 # by overall, along straight lines through the context, and along curves.
-GUESSES = np.array([0.25, 0.25, 1.0])
+GUESSES = np.array([1.0, 1.0, 8.0])
 AUTO_ALPHA = 1.0
 
 
@@ -138,6 +138,16 @@ class Posterior:
         ]
         if changed:
             lines[changed] = self._own_lines([arms[number] for number in changed], rows[changed])
+
+    def means(self, contexts: Sequence[Context] | Floats) -> Floats:
+        """Every arm's expected reward in each context."""
+        u, others = self.encode(contexts), np.flatnonzero(self.models[:-1] == NEW)
+        means = np.empty((len(u), len(self.table)))
+        means[:, self.model.own.owners] = u @ self.theta
+        means[:, others] = compiled.along_lines(u, self.lines(others), 0.0)
+        if self.lift is not None:
+            means += self.lift[:-1]
+        return means.clip(0, 1, out=means) if self.whole.binary else means
 
     def expected(self, u: Floats, context: Ints, rows: Ints) -> tuple[Floats, Floats]:
         """The reward expected of each arm in its context, and in a typical one."""

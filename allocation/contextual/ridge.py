@@ -11,7 +11,7 @@ from allocation.contextual.moments import Sums
 from allocation.types import Floats, Ints
 
 # How many well-determined coefficients the starting guess at a block's spread is worth.
-GUESS_WEIGHT = 4.0
+GUESS_WEIGHT = 10.0
 
 
 class Prior(NamedTuple):

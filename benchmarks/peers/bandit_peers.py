@@ -32,7 +32,7 @@ class Mabwiser:
 
 
 class SquareCb:
-    """SquareCB needs the action-dependent form; crossing with the arm gives each its own weights."""
+    """It needs the action-dependent form. Crossing with the arm gives each its own weights."""
 
     def __init__(self, arms, seed):
         self.model = vowpalwabbit.Workspace("--cb_explore_adf --squarecb -q sa", quiet=True)
@@ -45,7 +45,9 @@ class SquareCb:
         return games.draw(self.weights, self.rng)
 
     def learn(self, arms, rewards, contexts):
-        for lines, weights, arm, reward in zip(self.lines, self.weights, arms, rewards, strict=True):
+        for lines, weights, arm, reward in zip(
+            self.lines, self.weights, arms, rewards, strict=True
+        ):
             lines[1 + arm] = f"0:{-reward}:{weights[arm]} {lines[1 + arm]}"
             self.model.learn(lines)
 

@@ -77,7 +77,7 @@ class Table:
     def digest(self) -> str:
         """The SHA-256 of the content, the same whether or not it is gzipped."""
         digest = hashlib.sha256()
-        with self._chunks() as chunks:
+        with self.chunks() as chunks:
             for chunk in chunks:
                 digest.update(chunk)
         return digest.hexdigest()
@@ -129,7 +129,7 @@ class Table:
 
     @contextmanager
     def _format(self, names: Collection[str]) -> Iterator[Format]:
-        with self._chunks() as chunks, ExitStack() as stack:
+        with self.chunks() as chunks, ExitStack() as stack:
             first = next(chunks, b"")
             chunks = chain([first], chunks)
             if first.startswith(OLD_EXCEL):
@@ -155,7 +155,7 @@ class Table:
             yield (JsonLines if is_json else Delimited)(chain([first], blocks), names)
 
     @contextmanager
-    def _chunks(self) -> Iterator[Iterator[bytes]]:
+    def chunks(self) -> Iterator[Iterator[bytes]]:
         """The unpacked content. Whatever goes wrong meanwhile is reported under the file's name."""
         is_path = isinstance(self.source, str | Path)
         name = self.name or (Path(str(self.source)).name if is_path else "the file")

@@ -103,7 +103,9 @@ def command(
     else:
         _show(analysis, confidence)
     if plot:
-        _save_plot(analysis, plot)
+        from experiments.files.plots import interval_chart
+
+        save_chart(interval_chart(analysis), plot)
 
 
 def _show(analysis: "Analysis", confidence: float) -> None:
@@ -189,12 +191,9 @@ def _number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign},.1f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}.4g}"
 
 
-def _save_plot(analysis: "Analysis", path: Path) -> None:
+def save_chart(chart: dict[str, Any], path: Path) -> None:
     import vl_convert
 
-    from experiments.files.plots import interval_chart
-
-    chart = interval_chart(analysis)
     match path.suffix.lower():
         case ".svg":
             content = vl_convert.vegalite_to_svg(chart).encode()

@@ -1,0 +1,55 @@
+"""A small world, frame by frame, to watch how each policy trades exploring against earning."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from allocation.lab.simulation import World, steps
+from allocation.policy import make_policy
+
+FRAMES, VISITORS_PER_FRAME = 80, 25
+WORLD = World(
+    arms=["Match report", "Album review", "Market news", "Recipe"],
+    audiences={
+        "Sports fans": [0.36, 0.10, 0.08, 0.22],
+        "Music lovers": [0.06, 0.36, 0.08, 0.22],
+        "Commuters": [0.09, 0.08, 0.14, 0.26],
+    },
+)
+# Without the floor, so that each shows its own character.
+POLICIES: dict[str, dict[str, Any]] = {
+    "Greedy": {"name": "epsilon_greedy", "epsilon": 0, "floor": 0},
+    "ε-greedy": {"name": "epsilon_greedy", "epsilon": 0.2, "floor": 0},
+    "UCB": {"name": "ucb", "floor": 0},
+    "Thompson": {"name": "thompson", "floor": 0},
+    "LinUCB": {"name": "linucb", "shared": False, "floor": 0},
+}
+
+
+@lru_cache(maxsize=8)
+def frames(seed: int) -> dict[str, list[dict[str, Any]]]:
+    """For each policy, its state before any visitor and after each batch of them."""
+    return {label: _frames_of(spec, seed) for label, spec in POLICIES.items()}
+
+
+def _frames_of(spec: dict[str, Any], seed: int) -> list[dict[str, Any]]:
+    policy, lost, clicks = make_policy(arms=WORLD.keys(), seed=seed, **spec), 0.0, 0
+
+    def frame() -> dict[str, Any]:
+        by_key = {arm["key"]: arm for arm in policy.describe()["arms"]}
+        arms = [by_key[key] for key in policy.keys]
+        beliefs = [[arm["mean"], *arm["interval"], arm["impressions"]] for arm in arms]
+        return {
+            "beliefs": np.round(beliefs, 4).tolist(),
+            "bounds": [arm["bound"] and round(arm["bound"], 4) for arm in arms],
+            "weights": policy.probabilities(WORLD.contexts()).round(3).tolist(),
+            "regret": round(lost, 1),
+            "clicks": clicks,
+        }
+
+    found = [frame()]
+    for step in steps(policy, WORLD, FRAMES * VISITORS_PER_FRAME, VISITORS_PER_FRAME, seed):
+        lost, clicks = lost + float(step.regret.sum()), clicks + int(step.reward.sum())
+        found.append(frame())
+    return found

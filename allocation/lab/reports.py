@@ -1,0 +1,143 @@
+"""What a replay found, and whether the log is good enough to say so."""
+
+from typing import Any
+
+from msgspec import Struct
+
+MIN_CLICKS, MIN_EFFECTIVE_N, MIN_EFFECTIVE_CLICKS = 100, 100, 20
+# Weights average 1 where the log covers everything that a policy would do.
+MEAN_WEIGHTS = (0.8, 1.25)
+
+
+class Estimate(Struct):
+    """Reward per impression, with its 95% interval."""
+
+    value: float
+    interval: tuple[float, float]
+
+
+class Diversity(Struct):
+    coverage: float | None
+    entropy: float | None
+    gini: float | None
+    ilad: float | None
+
+
+class Figures(Struct, kw_only=True):
+    """A policy over some of the log. `logged` is what was really earned there."""
+
+    rows: int
+    logged: Estimate | None
+    replay: Estimate | None
+    ipw: Estimate | None
+    snipw: Estimate | None
+    dm: Estimate | None
+    dr: Estimate | None
+    effective_n: float | None
+    mean_weight: float | None
+    matched: int
+    diversity: Diversity
+
+    @property
+    def best(self) -> Estimate | None:
+        return self.dr or self.snipw
+
+
+class Outcome(Figures, kw_only=True):
+    """Over the whole log. Settings are chosen on the `earlier` part and judged on the `later`."""
+
+    policy: str
+    spec: dict[str, Any]
+    earlier: Figures
+    later: Figures
+    problem: str | None = None
+
+
+class Summary(Struct):
+    rows: int
+    arms: int
+    depth: int
+    rewarded: int
+    mean: float
+    binary: bool
+    has_probabilities: bool
+    notes: list[str]
+
+
+class Report(Struct):
+    """`ranking` is best first, and None if the log cannot tell; `verdict` says which, and why.
+
+    `frontier` lists the policies that none beat on both reward and `measure` in the earlier part.
+    """
+
+    log: Summary
+    policies: list[Outcome]
+    ranking: list[str] | None
+    verdict: str
+    measure: str
+    frontier: list[str]
+
+
+def report_of(log: Summary, outcomes: list[Outcome]) -> Report:
+    general = _problem_with(log)
+    for outcome in outcomes:
+        outcome.problem = general or _overlap_problem(log, outcome)
+    sound = [(one.best, one) for one in outcomes if one.problem is None and one.best]
+    sound.sort(key=lambda pair: -pair[0].value)
+    with_ilad = all(outcome.earlier.diversity.ilad is not None for outcome in outcomes)
+    measure = "ilad" if with_ilad else "entropy"
+    if len(sound) < min(len(outcomes), 2):
+        reason = next(outcome.problem for outcome in outcomes if outcome.problem)
+        return Report(
+            log, outcomes, None, f"This log cannot rank these policies. {reason}", measure, []
+        )
+    (best, leader), rest = sound[0], sound[1:]
+    if not rest:
+        verdict = f"The log can answer for {leader.policy}."
+    elif best.interval[0] > max(other.interval[1] for other, _ in rest):
+        verdict = f"{leader.policy} is clearly ahead."
+    else:
+        verdict = f"{leader.policy} leads, but its interval overlaps another's. Test them online."
+    ranked = [outcome for _, outcome in sound]
+    return Report(
+        log, outcomes, [o.policy for o in ranked], verdict, measure, _frontier(ranked, measure)
+    )
+
+
+def _problem_with(log: Summary) -> str | None:
+    if not log.has_probabilities:
+        return "It has no probabilities, so replay holds only if its arms were chosen at random."
+    return None
+
+
+def _overlap_problem(log: Summary, outcome: Outcome) -> str | None:
+    effective, weight = outcome.effective_n or 0.0, outcome.mean_weight or 0.0
+    what = "clicks" if log.binary else "rewards"
+    if effective < MIN_EFFECTIVE_N:
+        return (
+            f"Weak overlap: its {log.rows:,} rows give an effective sample size of {effective:.0f}."
+        )
+    if not MEAN_WEIGHTS[0] <= weight <= MEAN_WEIGHTS[1]:
+        return (
+            f"Weak overlap: the weights average {weight:.2f} rather than 1. The policy makes "
+            "choices that the log seldom did, or the probabilities are wrong."
+        )
+    if log.rewarded < MIN_CLICKS:
+        return f"Too few {what}: it has {log.rewarded}, and needs at least {MIN_CLICKS}."
+    if (clicks := effective * log.rewarded / log.rows) < MIN_EFFECTIVE_CLICKS:
+        return f"Too few {what}: only about {clicks:.0f} bear on this policy."
+    return None
+
+
+def _frontier(outcomes: list[Outcome], measure: str) -> list[str]:
+    points = [
+        (one.earlier.best.value, getattr(one.earlier.diversity, measure) or 0.0, one.policy)
+        for one in outcomes
+        if one.earlier.best
+    ]
+    frontier, widest = [], -1.0
+    for _, variety, label in sorted(points, reverse=True):
+        if variety > widest:
+            frontier.append(label)
+            widest = variety
+    return frontier

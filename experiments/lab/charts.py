@@ -1,0 +1,198 @@
+"""The lab's charts, for pages and for files. Users' names appear only as data values."""
+
+from typing import Any
+
+from allocation.lab import Report, Simulation
+from experiments.dashboard.charts.theme import SERIES, Spec
+
+MEASURES = {"ilad": "Diversity within a list (ILAD)", "entropy": "Diversity (entropy, bits)"}
+_LABEL = {"field": "policy", "type": "nominal", "title": None, "sort": None}
+
+
+def _reward(report: Report, field: str) -> dict[str, Any]:
+    binary = report.log.binary
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": "CTR" if binary else "Reward per impression",
+        "axis": {"format": ".3~%" if binary else ".3~g", "tickCount": 6},
+        "scale": {"zero": False},
+    }
+
+
+def estimates(report: Report) -> Spec:
+    """Each policy's best estimate with its interval, beside what the log really earned."""
+    values = [
+        {
+            "policy": one.policy,
+            "value": found.value,
+            "low": found.interval[0],
+            "high": found.interval[1],
+        }
+        for one in report.policies
+        if (found := one.best or one.replay)
+    ]
+    y = _LABEL | {"axis": {"labelLimit": 260}}
+    return {
+        "height": 28 * len(values) + 70,
+        "data": {"values": values},
+        "layer": [
+            {
+                "mark": {"type": "rule", "strokeWidth": 2},
+                "encoding": {"y": y, "x": _reward(report, "low"), "x2": {"field": "high"}},
+            },
+            {
+                "mark": {"type": "point", "filled": True, "size": 80, "opacity": 1},
+                "encoding": {"y": y, "x": _reward(report, "value")},
+            },
+            {
+                "data": {"values": [{"value": report.log.mean}]},
+                "mark": {"type": "rule", "strokeDash": [4, 4]},
+                "encoding": {"x": _reward(report, "value")},
+            },
+        ],
+    }
+
+
+def frontier(report: Report) -> Spec:
+    """Drawn from the later part of the log; the colours were settled on the earlier part."""
+    kinds = ["On the frontier", "Beaten"]
+    values = [
+        {
+            "policy": one.policy,
+            "value": found.value,
+            "low": found.interval[0],
+            "high": found.interval[1],
+        }
+        | {"variety": getattr(one.later.diversity, report.measure)}
+        | {"kind": kinds[one.policy not in report.frontier]}
+        for one in report.policies
+        if one.problem is None and (found := one.later.best)
+    ]
+    x = {"field": "variety", "type": "quantitative", "title": MEASURES[report.measure]}
+    y = _reward(report, "value")
+    colour = {"field": "kind", "title": None, "scale": {"domain": kinds}}
+    chosen = [{"filter": {"field": "kind", "equal": kinds[0]}}]
+    return {
+        "height": 360,
+        "data": {"values": values},
+        "encoding": {"x": x | {"scale": {"zero": False, "padding": 40}, "axis": {"tickCount": 8}}},
+        "layer": [
+            {
+                "mark": {"type": "rule", "opacity": 0.45},
+                "encoding": {"y": _reward(report, "low"), "y2": {"field": "high"}, "color": colour},
+            },
+            {"transform": chosen, "mark": {"type": "line", "opacity": 0.5}, "encoding": {"y": y}},
+            {
+                "mark": {"type": "point", "filled": True, "size": 90, "opacity": 1},
+                "encoding": {
+                    "y": y,
+                    "color": colour,
+                    "tooltip": [
+                        _LABEL | {"title": "Policy"},
+                        {"field": "value", "title": y["title"], "format": y["axis"]["format"]},
+                    ],
+                },
+            },
+            {
+                "transform": chosen,
+                "mark": {"type": "text", "align": "left", "dx": 8, "dy": -9, "limit": 220},
+                "encoding": {"y": y, "text": _LABEL},
+            },
+        ],
+    }
+
+
+def replayed(report: Report) -> Spec:
+    return frontier(report) if len(report.ranking or ()) > 2 else estimates(report)
+
+
+def regret(simulation: Simulation) -> Spec:
+    values = [
+        {"policy": curve.policy, "round": at, "regret": mean, "low": low, "high": high}
+        for curve in simulation.policies
+        for at, mean, low, high in zip(
+            simulation.rounds, curve.regret, curve.low, curve.high, strict=True
+        )
+    ]
+    y = {"type": "quantitative", "title": "Clicks lost"}
+    legend = {"columns": 4, "labelLimit": 220, "symbolOpacity": 1}
+    # Past the palette's length, dashes tell the lines apart.
+    dashes = {"strokeDash": _LABEL} if len(simulation.policies) > len(SERIES) else {}
+    return {
+        "height": 380,
+        "data": {"values": values},
+        "encoding": {
+            "x": {
+                "field": "round",
+                "type": "quantitative",
+                "title": "Visitors",
+                "axis": {"tickCount": 8},
+            },
+            "color": _LABEL | {"legend": legend},
+        },
+        "layer": [
+            {
+                "mark": {"type": "area", "opacity": 0.14},
+                "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
+            },
+            {"mark": "line", "encoding": {"y": y | {"field": "regret"}, **dashes}},
+        ],
+    }
+
+
+def playground(policies: list[str], visitors: int, most_lost: float) -> dict[str, Spec]:
+    """The page's script fills each chart's `rows`."""
+    arm = {"field": "arm", "type": "nominal", "title": None, "sort": None}
+    rate = {"type": "quantitative", "title": "Click rate", "axis": {"format": "%", "tickCount": 6}}
+    rate["scale"] = {"domain": [0, 0.6], "clamp": True}
+    share = {"field": "weight", "type": "quantitative"}
+    marks: dict[str, Spec] = {
+        "mean": {"type": "point", "filled": True, "size": 110, "opacity": 1},
+        "bound": {
+            "type": "point",
+            "shape": "triangle-left",
+            "filled": True,
+            "size": 110,
+            "color": SERIES[1],
+        },
+        "truth": {"type": "tick", "thickness": 2, "size": 26, "color": SERIES[2], "opacity": 1},
+    }
+    interval = {
+        "mark": {"type": "bar", "height": 12, "cornerRadius": 6, "opacity": 0.25},
+        "encoding": {"x": rate | {"field": "low"}, "x2": {"field": "high"}},
+    }
+    points = [{"mark": mark, "encoding": {"x": rate | {"field": f}}} for f, mark in marks.items()]
+    opacity = share | {"scale": {"domain": [0, 1], "range": [0.04, 0.6]}, "legend": None}
+    specs: dict[str, Spec] = {
+        "beliefs": {"height": 230, "encoding": {"y": arm}, "layer": [interval, *points]},
+        "choices": {
+            "height": 230,
+            "encoding": {
+                "x": arm | {"axis": {"labelAngle": 0, "orient": "top"}},
+                "y": arm | {"field": "audience"},
+            },
+            "layer": [
+                {"mark": {"type": "rect", "cornerRadius": 4}, "encoding": {"opacity": opacity}},
+                {
+                    "mark": {"type": "text", "fontSize": 13},
+                    "encoding": {"text": {"field": "label"}},
+                },
+            ],
+        },
+        "regret": {
+            "height": 280,
+            "mark": "line",
+            "encoding": {
+                "x": {"field": "visitors", "type": "quantitative", "title": "Visitors"}
+                | {"scale": {"domain": [0, visitors]}, "axis": {"tickCount": 8}},
+                "y": {"field": "regret", "type": "quantitative", "title": "Clicks lost"}
+                | {"scale": {"domain": [0, most_lost], "nice": True}},
+                "color": _LABEL | {"scale": {"domain": policies}},
+                "strokeWidth": {"field": "width", "type": "quantitative", "scale": None},
+                "detail": {"field": "policy"},
+            },
+        },
+    }
+    empty = {"data": {"name": "rows"}, "datasets": {"rows": []}}
+    return {name: spec | empty for name, spec in specs.items()}

@@ -1,0 +1,157 @@
+"""The lab's forms, which give the same plain values as the API takes."""
+
+from typing import Any
+
+from django import forms
+
+from allocation import POLICIES
+from experiments.dashboard.forms import fields
+from experiments.models import Project
+
+GRID = {
+    "c": ("c", "For ucb."),
+    "alpha": ("α", "For linucb."),
+    "epsilon": ("ε", "For ε-greedy."),
+    "window_seconds": ("Sliding window", "Such as 1 hour, 1 day."),
+    "half_life_seconds": ("Half-life", "Such as 30 minutes."),
+    "max_per_category": ("Cap per category", "For slates."),
+    "mmr": ("Diversity (MMR)", "For slates, from 0 to 1."),
+}
+FORGETTING = ("window_seconds", "half_life_seconds")
+
+
+class Choices(fields.Words):
+    """Values to try, where `default` leaves the setting alone."""
+
+    problem = "Write numbers, or default, with commas between them."
+
+    def one(self, word: str) -> float:
+        return int(word) if word.isdecimal() else float(word)
+
+    def read(self, text: str) -> list[Any]:
+        return [
+            None if word.lower() == "default" else self.one(word) for word in super().read(text)
+        ]
+
+
+class Durations(Choices):
+    problem = "Write lengths of time such as 10 minutes, 2 hours, or default."
+
+    def one(self, word: str) -> float:
+        return fields.Duration().read(word)
+
+
+class Rates(fields.Written):
+    problem = "Write percentages with commas between them, such as 4, 5, 6.5."
+
+    def read(self, text: str) -> Any:
+        return [float(word.strip(" %")) / 100 for word in text.split(",")]
+
+
+class Audiences(Rates):
+    problem = "Write one kind of user to a line, such as: mobile: 4, 5, 6.5"
+    widget = forms.Textarea(attrs={"rows": 3})
+
+    def read(self, text: str) -> Any:
+        lines = [line.rsplit(":", 1) for line in text.splitlines() if line.strip()]
+        return {name.strip(): Rates.read(self, rates) for name, rates in lines}
+
+
+class PolicyGrid(fields.Form):
+    """Policies to tick, and lists of settings that apply to those of them that have the setting."""
+
+    policies = forms.MultipleChoiceField(
+        choices=[(name, info.label) for name, info in POLICIES.items() if name != "best_arm"],
+        widget=forms.CheckboxSelectMultiple,
+        initial=["fixed", "auto", "thompson", "ucb"],
+    )
+    batch = forms.IntegerField(
+        initial=100, min_value=1, label="Learn after", help_text="Impressions between updates."
+    )
+    settings = tuple(GRID)
+
+    def __init__(self, project: Project, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for name in self.settings:
+            kind = Durations if name in FORGETTING else Choices
+            self.fields[name] = kind(label=GRID[name][0], help_text=GRID[name][1])
+        if isinstance(choice := self.fields.get("experiment"), forms.ChoiceField):
+            started = project.experiments.exclude(state="draft").order_by("-pk")
+            blank = [] if choice.required else [("", "None")]
+            choice.choices = [
+                *blank,
+                *((key, key) for key in started.values_list("key", flat=True)),
+            ]
+
+    def grid_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.settings]
+
+    def other_fields(self) -> list[forms.BoundField]:
+        own = [field for field in self if field.name not in (*GRID, "policies", "batch")]
+        return [*own, self["batch"]]
+
+    def options(self) -> dict[str, Any]:
+        given = self.given()
+        lists = {name: given.pop(name) for name in self.settings if name in given}
+        policies = []
+        for name in given["policies"]:
+            own = {s.name: lists[s.name] for s in POLICIES[name].settings if s.name in lists}
+            # A window and a half-life are alternatives, so they are not crossed.
+            for without in FORGETTING if own.keys() >= set(FORGETTING) else [""]:
+                policies.append({"name": name} | {k: v for k, v in own.items() if k != without})
+        given.pop("file", None)
+        return given | {"policies": policies}
+
+
+def _delay() -> fields.Duration:
+    return fields.Duration(label="Feedback delay", help_text="How late clicks arrive: 10 minutes.")
+
+
+def _column(label: str, help_text: str = "") -> forms.CharField:
+    return forms.CharField(required=False, label=label, help_text=help_text)
+
+
+class ReplayExperiment(PolicyGrid):
+    experiment = forms.ChoiceField()
+    bucket = _column("Bucket", "If left out, all that gave every arm a chance.")
+    delay_seconds = _delay()
+
+
+class ReplayFile(PolicyGrid):
+    file = forms.FileField(help_text="A table, gzipped or not, or Vowpal Wabbit text.")
+    arm = _column("Arm column", "Not needed for Open Bandit or Vowpal Wabbit.")
+    click = _column("Click column", "Or any other reward.")
+    probability = _column("Probability column", "The chance that the arm had.")
+    context = fields.Words(label="Context columns", help_text="With commas between them.")
+    time = _column("Time column")
+    position = _column("Position column")
+    decision = _column("Decision column", "What joins the rows of a slate.")
+    category = _column("Category column")
+    encoding = forms.CharField(initial="utf-8", required=False)
+    uniform = forms.BooleanField(
+        required=False,
+        label="Arms were chosen evenly at random",
+        help_text="If there are no probabilities.",
+    )
+    delay_seconds = _delay()
+
+
+class Simulate(PolicyGrid):
+    settings = ("c", "alpha", "epsilon", *FORGETTING)
+    rates = Rates(initial="4, 5, 6", label="Click rates (%)", help_text="One for each arm.")
+    final_rates = Rates(label="Drifting to (%)", help_text="The rates at the end, if they change.")
+    experiment = forms.ChoiceField(
+        required=False, label="Or an experiment", help_text="Rates are drawn from its posterior."
+    )
+    audiences = Audiences(label="Or rates by kind of user (%)", help_text="Such as mobile: 4, 5, 6")
+    rounds = forms.IntegerField(initial=20_000, min_value=1, label="Visitors")
+    runs = forms.IntegerField(initial=20, min_value=1)
+
+    def options(self) -> dict[str, Any]:
+        given = super().options()
+        world = {
+            name: given.pop(name) for name in ("rates", "final_rates", "audiences") if name in given
+        }
+        if "audiences" in world:
+            world.pop("rates", None)
+        return given if "experiment" in given else given | {"world": world}

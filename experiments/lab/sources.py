@@ -1,0 +1,151 @@
+"""An experiment's own log, and its posterior, as the lab takes them."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from allocation import Arm
+from allocation.feedback import MAX_POSITION
+from allocation.lab import LabError, Log, Rows, World
+from allocation.lab.simulation import MAX_ARMS
+from experiments import sql
+from experiments.catalogue import arms_since
+from experiments.learning.per_request import slot_rewards
+from experiments.measuring.reading import results_of
+from experiments.models import Experiment, Metric, Series
+
+# Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context
+# and candidates.
+_EXPOSURES = """
+    SELECT extract(epoch FROM e.at)::float8, ARRAY[e.arm], NULL, NULL,
+        v.y / CASE WHEN v.d > 0 THEN v.d ELSE 1 END, ARRAY[e.probability], e.attributes::text, NULL
+    FROM exposure e JOIN unit_value v ON v.series_id = %(series)s AND v.unit = e.unit
+    WHERE e.phase_id = %(phase)s AND v.standing >= 2 AND e.bucket = ANY(%(buckets)s)
+        AND e.at <= %(until)s
+    ORDER BY e.at, e.unit"""
+_DECISIONS = """
+    SELECT extract(epoch FROM s.at)::float8,
+        CASE WHEN s.arm = '' THEN s.items ELSE ARRAY[s.arm] END,
+        CASE WHEN s.arm = '' THEN s.positions END, CASE WHEN s.arm = '' THEN s.rewards END, s.y,
+        d.probabilities, coalesce(d.context::text, s.context), d.candidates::text
+    FROM showing s LEFT JOIN decision d ON d.phase_id = %(phase)s AND d.seq = s.seq AND d.at = s.at
+    WHERE s.series_id = %(series)s AND s.miss = 0 AND s.bucket = ANY(%(buckets)s)
+        AND s.at <= %(until)s
+    ORDER BY s.at, s.seq"""
+
+
+class _Candidate(msgspec.Struct):
+    key: str
+    score: float | None = None
+
+
+_CANDIDATES = msgspec.json.Decoder(list[str | _Candidate])
+
+
+def log_of(
+    experiment: Experiment,
+    bucket: str | None,
+    now: datetime,
+    tick: Callable[[], None] = lambda: None,
+) -> Log:
+    """The test itself, as far as its windows had closed by `now`, with the primary metric."""
+    metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
+    phases = experiment.phases.filter(rollout=None)
+    series = Series.objects.filter(phase__in=phases, metric=metric.key).first()
+    if series is None or not series.built:
+        raise LabError("This experiment has no results yet, or they are being recomputed.")
+    live = experiment.kind == Experiment.Kind.LIVE
+    log = _blank_log(experiment, live)
+    until = now - timedelta(seconds=metric.window_seconds)
+    buckets = _buckets(experiment, bucket, log)
+    params = {"series": series.pk, "phase": series.phase_id, "buckets": buckets}
+    params["until"] = until if live else datetime.max.replace(tzinfo=now.tzinfo)
+    for batch in sql.batches(_EXPOSURES if experiment.sticky else _DECISIONS, params, 5000):
+        log.add(_rows(batch, log, metric))
+        tick()
+    if not log.size:
+        raise LabError("No impression's window has closed yet. Try again later.")
+    if metric.lower_is_better:
+        log.notes.append(f"Lower is better for {metric.key}, so rewards are its negative.")
+    return log
+
+
+def _blank_log(experiment: Experiment, live: bool) -> Log:
+    arms = {row.arm.key: row.arm for row in arms_since(experiment, -1)}
+    arrivals = {}
+    for key, added, gone in experiment.arms.values_list("key", "created_at", "withdrawn_at"):
+        if arm := arms.get(key):
+            # Today's pins say nothing about the past.
+            arm.pinned = False
+            if gone:
+                arm.expires_at = min(arm.expires_at or np.inf, gone.timestamp())
+            if live and experiment.started_at and added > experiment.started_at:
+                arrivals[key] = added.timestamp()
+    return Log(arms.values(), arrivals=arrivals, conditional=live and not experiment.sticky)
+
+
+def _buckets(experiment: Experiment, wanted: str | None, log: Log) -> list[str]:
+    policies = {bucket.key: bucket.policy for bucket in experiment.buckets.all()}
+    if wanted is not None:
+        if wanted not in policies:
+            raise LabError(f"There is no bucket {wanted!r}. Choose from {', '.join(policies)}.")
+        return [wanted]
+
+    def explores(policy: dict[str, Any]) -> bool:
+        weights = policy.get("weights")
+        covers = not weights or all(weights.get(key) for key in log.index)
+        return covers and policy["name"] != "given"
+
+    chosen = [key for key, policy in policies.items() if explores(policy)] or list(policies)
+    if left_out := [key for key in policies if key not in chosen]:
+        log.notes.append(f"Left out, as some arms had no chance there: {', '.join(left_out)}.")
+    return chosen
+
+
+def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> Rows:
+    def slots() -> Iterator[tuple[Any, ...]]:
+        for at, arms, positions, rewards, y, chances, context, candidates in batch:
+            size = len(arms)
+            rewards = [y] if size == 1 and not rewards else slot_rewards(rewards, y, size, metric)
+            chances = chances if chances and len(chances) == size else [None] * size
+            shared = context and msgspec.json.decode(context), candidates and _offered(candidates)
+            for slot, position in enumerate(positions or range(1, size + 1)):
+                if position <= MAX_POSITION:
+                    yield arms[slot], rewards[slot], chances[slot], position, at, not slot, *shared
+
+    if not (found := list(slots())):
+        return Rows(np.empty(0, np.int64), np.empty(0))
+    arm, reward, chance, position, at, first, contexts, candidates = zip(*found, strict=True)
+    return Rows(
+        log.numbers(arm),
+        0 - np.array(reward) if metric.lower_is_better else np.array(reward),
+        None if None in chance else np.array(chance),
+        np.array(position),
+        np.array(at),
+        np.array(first),
+        list(contexts) if any(contexts) else None,
+        list(candidates) if any(candidates) else None,
+    )
+
+
+def _offered(text: str) -> list[str | Arm]:
+    return [
+        c if isinstance(c, str) else Arm(c.key, score=c.score) for c in _CANDIDATES.decode(text)
+    ]
+
+
+def world_of(experiment: Experiment) -> World:
+    """The arms shown most, with their clicks and impressions over all buckets."""
+    counts: dict[str, Any] = {}
+    for arm in chain.from_iterable(bucket.arms for bucket in results_of(experiment).buckets):
+        counts[arm.key] = counts.get(arm.key, 0) + np.array([arm.impressions or 0, arm.clicks or 0])
+    keys = sorted((key for key in counts if counts[key][0]), key=lambda key: -counts[key][0])
+    if len(keys) < 2:
+        raise LabError("This experiment needs impressions of at least two arms, and a CTR metric.")
+    shown, clicks = np.array([counts[key] for key in keys[:MAX_ARMS]], float).T
+    rates = np.minimum(clicks / shown, 1.0).tolist()
+    return World(rates=rates, impressions=shown.tolist(), arms=keys[:MAX_ARMS])

@@ -1,0 +1,112 @@
+"""The lab's jobs. A grid is cut into parts that free workers take, each with the whole log."""
+
+import io
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+import msgspec
+
+from allocation.lab import Log, Report, Simulation, grid, replay, simulate
+from allocation.lab.reports import report_of
+from allocation.lab.settings import Spec
+from experiments import jobs
+from experiments.jobs import Cancelled, Progress
+from experiments.lab.files import read_log
+from experiments.lab.options import ExperimentReplay, FileReplay, SimulationSpec, Tuning
+from experiments.lab.services import PART, Replayed, refusing
+from experiments.lab.sources import log_of
+from experiments.models import Job
+from experiments.services.uploads import MAX_UNPACKED_BYTES
+
+MAX_PARTS, MIN_POLICIES_PER_PART = 4, 3
+
+
+def run_simulation(job: Job, progress: Progress) -> Simulation:
+    spec = msgspec.convert(job.params["options"], SimulationSpec)
+    assert spec.world is not None
+    sizes = {"rounds": spec.rounds, "runs": spec.runs, "batch": spec.batch, "seed": spec.seed}
+    with refusing(""):
+        return simulate(spec.world, spec.policies, **sizes, progress=progress)
+
+
+def run_replay(job: Job, progress: Progress) -> Replayed:
+    """Does the first part itself, then any that nobody has started, so it never waits in vain."""
+    specs = grid(*_options(job).policies)
+    count = max(min(MAX_PARTS, len(specs) // MIN_POLICIES_PER_PART), 1)
+    shares = [specs[number::count] for number in range(count)]
+    parts = [
+        jobs.job_start(project=job.project, kind=PART, params={"of": job.pk, "policies": share})
+        for share in shares[1:]
+    ]
+    reports: list[Report] = []
+    helpers = Job.objects.filter(pk__in=[part.pk for part in parts])
+
+    def report(own: float = 0.0) -> None:
+        progress((len(reports) + own + helped()) / count)
+
+    helped = _now_and_then(
+        lambda: sum(helpers.filter(state=Job.State.RUNNING).values_list("progress", flat=True))
+    )
+    try:
+        with refusing(""):
+            log = _log(job, lambda share: report())
+            reports.append(_replay(job, log, shares[0], report))
+            for part, share in reversed(list(zip(parts, shares[1:], strict=True))):
+                reports.append(_outcome_of(part, report) or _replay(job, log, share, report))
+    finally:
+        helpers.delete()
+    outcomes = [outcome for done in reports for outcome in done.policies]
+    outcomes.sort(key=lambda outcome: specs.index(outcome.spec))
+    arms = [{"key": arm.key, "categories": list(arm.categories)} for arm in log.arms]
+    return Replayed(report_of(reports[0].log, outcomes), [] if job.experiment else arms)
+
+
+def _outcome_of(part: Job, waiting: Callable[[], None]) -> Report | None:
+    """The part's report once it is done. None if it never started, or its worker was lost."""
+    found = Job.objects.filter(pk=part.pk)
+    found.filter(state=Job.State.QUEUED).update(state=Job.State.CANCELLED)
+    while found.filter(state=Job.State.RUNNING).exists():
+        waiting()
+        time.sleep(0.2)
+    done = found.filter(state=Job.State.DONE).first()
+    return msgspec.convert(done.result, Report) if done else None
+
+
+def run_part(part: Job, progress: Progress) -> Report:
+    job = Job.objects.filter(pk=part.params["of"], state=Job.State.RUNNING).first()
+    if job is None:
+        jobs.job_cancel(part)
+        raise Cancelled
+    with refusing(""):
+        return _replay(
+            job, _log(job, lambda share: progress(0.0)), part.params["policies"], progress
+        )
+
+
+def _options(job: Job) -> Tuning:
+    return msgspec.convert(
+        job.params["options"], ExperimentReplay if job.experiment else FileReplay
+    )
+
+
+def _log(job: Job, progress: Progress) -> Log:
+    options = _options(job)
+    if isinstance(options, FileReplay):
+        naming = {"name": job.upload.name, "max_bytes": MAX_UNPACKED_BYTES}
+        return read_log(io.BytesIO(job.upload.data), options, progress, **naming)
+    assert job.experiment is not None
+    assert isinstance(options, ExperimentReplay)
+    return log_of(job.experiment, options.bucket, job.created_at, lambda: progress(0.0))
+
+
+def _replay(job: Job, log: Log, specs: list[Spec], progress: Progress) -> Report:
+    options = _options(job)
+    pace = {"batch": options.batch, "delay_seconds": options.delay_seconds, "seed": options.seed}
+    return replay(log, specs, **pace, progress=progress)  # type: ignore[arg-type]
+
+
+def _now_and_then(read: Callable[[], float]) -> Callable[[], float]:
+    """Progress is reported far more often than the database should be asked."""
+    cached = lru_cache(maxsize=1)(lambda tick: read())
+    return lambda: cached(int(2 * time.monotonic()))

@@ -1,0 +1,120 @@
+"""What `replay` and `simulate` share. Libraries are imported where they are needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from manyarms.cli._database import data_dir_option
+from manyarms.cli._project import project_named, project_option
+
+if TYPE_CHECKING:
+    from experiments.models import Experiment
+
+PLOT_FORMATS = (".svg", ".png", ".pdf")
+
+
+def _plot_path(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in PLOT_FORMATS:
+        raise click.BadParameter(f"it must end in {', '.join(PLOT_FORMATS)}")
+    return path
+
+
+def lab_options(function: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--policy",
+            "policies",
+            required=True,
+            multiple=True,
+            metavar="NAME",
+            help="A name, a grid such as ucb:c=0.1,0.5, or JSON. Repeatable.",
+        ),
+        click.option(
+            "--batch",
+            type=click.IntRange(1),
+            default=100,
+            show_default=True,
+            help="Impressions between a policy's updates.",
+        ),
+        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+        click.option(
+            "--plot",
+            type=click.Path(dir_okay=False, writable=True, path_type=Path),
+            callback=_plot_path,
+            help="Save a chart as .svg, .png or .pdf.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
+        project_option,
+        data_dir_option,
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+@contextmanager
+def working() -> Iterator[Callable[[str], Callable[[float], None]]]:
+    """Gives a way to add progress bars, and reports the lab's refusals as messages."""
+    from manyarms.runtime import limit_threads
+
+    limit_threads()
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from allocation.lab import LabError
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def bar(title: str) -> Callable[[float], None]:
+            task = bars.add_task(title, total=1)
+            return lambda share: bars.update(task, completed=share)
+
+        try:
+            yield bar
+        except LabError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def experiment_named(key: str, project: str | None) -> Iterator["Experiment"]:
+    from manyarms.runtime import database_ready
+
+    with database_ready():
+        if (found := project_named(project).experiments.filter(key=key).first()) is None:
+            raise click.BadParameter(f"There is no experiment {key!r}.", param_hint="--experiment")
+        yield found
+
+
+def print_json(result: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(result)))
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]
+) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    first, *others = headings
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in others)
+    table = Table(Column(first, overflow="fold"), *columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+    console.print("", *notes, sep="\n")
+
+
+def save_plot(spec: dict[str, Any], path: Path) -> None:
+    from experiments.dashboard.charts.theme import IMAGE, themed
+    from manyarms.cli.analyze import save_chart
+
+    save_chart(themed(spec, IMAGE) | {"width": 720, "padding": 16}, path)

@@ -1,0 +1,115 @@
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from manyarms.cli import _lab
+
+if TYPE_CHECKING:
+    from allocation.lab import Estimate, Report
+
+
+@click.command("replay")
+@click.argument(
+    "file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.option("--arm", metavar="COL", help="What was shown.")
+@click.option("--click", metavar="COL", help="0 or 1, or any other reward.")
+@click.option("--probability", metavar="COL", help="The chance that the arm had of being shown.")
+@click.option("--uniform", is_flag=True, help="Without --probability: arms were evenly random.")
+@click.option("--position", metavar="COL", help="The slot in a list.")
+@click.option(
+    "--decision", metavar="COL", help="Joins a slate whose probabilities are conditional."
+)
+@click.option(
+    "--context", multiple=True, metavar="COL", help="Known before the choice. Repeatable."
+)
+@click.option("--category", metavar="COL", help="The arm's categories.")
+@click.option("--time", metavar="COL", help="Needed for a delay, a window or a half-life.")
+@click.option("--timezone", default="UTC", show_default=True, help="Of times that state none.")
+@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
+@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@click.option("--experiment", metavar="KEY", help="Replay this experiment's log, not a file.")
+@click.option("--bucket", metavar="KEY", help="With --experiment: only this bucket's log.")
+@click.option(
+    "--delay", type=click.FloatRange(0), default=0, help="Seconds before a policy hears of a row."
+)
+@_lab.lab_options
+def command(
+    file: Path | None,
+    experiment: str | None,
+    bucket: str | None,
+    project: str | None,
+    delay: float,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Estimate what other policies would have earned on a log.
+
+    FILE is a table with a row for each impression. Open Bandit's layout and Vowpal Wabbit's cb text
+    need no columns named.
+    """
+    if (file is None) == (experiment is None):
+        raise click.UsageError("Give either FILE or --experiment.")
+    with _lab.working() as bar:
+        from allocation.lab import grid, replay
+        from experiments.lab import charts, files
+        from experiments.lab.options import FileReplay
+
+        policies = grid(*options["policies"])
+        if experiment is None:
+            log = files.read_log(file, FileReplay(**options), bar("Reading"))
+        else:
+            with _lab.experiment_named(experiment, project) as found:
+                from experiments.lab.sources import log_of
+
+                log = log_of(found, bucket, datetime.now(UTC))
+        pace = {"batch": options["batch"], "seed": options["seed"], "delay_seconds": delay}
+        report = replay(log, policies, **pace, progress=bar("Replaying"))
+    if as_json:
+        _lab.print_json(report)
+    else:
+        _show(report)
+    if plot:
+        _lab.save_plot(charts.replayed(report), plot)
+
+
+def _show(report: "Report") -> None:
+    log, style = report.log, ".2%" if report.log.binary else ".4g"
+
+    def cell(found: "Estimate | None") -> str:
+        if found is None:
+            return "-"
+        low, high = (f"{end:{style}}" for end in found.interval)
+        return f"{found.value:{style}}\n{low.rstrip('%')}–{high}"
+
+    rows = [
+        [
+            one.policy,
+            *map(cell, (one.dr, one.replay, one.ipw, one.snipw, one.dm)),
+            "-" if one.effective_n is None else f"{one.effective_n:,.0f}",
+        ]
+        for one in report.policies
+    ]
+    notes = [
+        f"{log.rows:,} rows of {log.arms:,} arms, which earned {log.mean:{style}}.",
+        *log.notes,
+    ]
+    notes.append(report.verdict)
+    if len(report.ranking or ()) > 1:
+        notes += [
+            f"{one.policy} is not ranked. {one.problem}" for one in report.policies if one.problem
+        ]
+        notes.append(
+            f"\nThe frontier of reward and {report.measure}, chosen early and judged late:"
+        )
+        later = {one.policy: one.later for one in report.policies}
+        for label in report.frontier:
+            reward = cell(later[label].best).replace("\n", ", within ")
+            variety = getattr(later[label].diversity, report.measure) or 0.0
+            notes.append(f"  {label}: {reward}; {report.measure} {variety:.2f}")
+    headings = ["Policy", "DR", "Replay", "IPW", "SNIPW", "Direct", "Eff. n"]
+    _lab.print_table(headings, rows, notes)

@@ -1,0 +1,126 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from pytest import approx
+
+from experiments.files import table
+from manyarms.cli import main
+
+COLUMNS = ["--arm", "story", "--click", "clicked", "--probability", "p"]
+
+
+def manyarms(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def replayed(*arguments):
+    result = manyarms("replay", *arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def impressions():
+    rng = np.random.default_rng(1)
+    arm, phone = rng.integers(2, size=(2, 3000))
+    clicked = rng.random(3000) < np.where(arm == phone, 0.4, 0.1)
+    return list(zip(arm + 1, clicked * 1, np.array(["web", "ios"])[phone], strict=True))
+
+
+@pytest.fixture
+def csv(tmp_path, impressions):
+    path = tmp_path / "log.csv"
+    path.write_text(
+        "story,clicked,device,p\n" + "".join(f"{a},{c},{d},0.5\n" for a, c, d in impressions)
+    )
+    return path
+
+
+def test_json_has_each_estimate_and_fixed_is_the_uniform_policy(csv, impressions):
+    report = replayed(
+        csv, *COLUMNS, "--context", "device", "--policy", "fixed", "--policy", "linucb"
+    )
+    fixed, linucb = report["policies"]
+    assert (fixed["policy"], fixed["effective_n"]) == ("fixed", 3000)
+    assert fixed["ipw"]["value"] == approx(np.mean([clicked for _, clicked, _ in impressions]))
+    for name in ("replay", "ipw", "snipw", "dr"):
+        assert (
+            0.3 < linucb[name]["interval"][0] < linucb[name]["value"] < linucb[name]["interval"][1]
+        )
+
+
+def test_vowpal_wabbit_text_gives_the_same_as_a_table(csv, impressions, tmp_path):
+    lines = [
+        f"{arm}:{-clicked}:0.5 'id |user device={device}\r\n"
+        for arm, clicked, device in impressions
+    ]
+    (path := tmp_path / "log.gz").write_bytes(
+        gzip.compress("".join([*lines, "| no cost\n"]).encode())
+    )
+    (ours,) = replayed(csv, *COLUMNS, "--context", "device", "--policy", "linucb")["policies"]
+    report = replayed(path, "--policy", "linucb")
+    assert report["policies"][0]["dr"]["value"] == approx(ours["dr"]["value"])
+    assert report["log"]["notes"] == ["Lines with no cost were left out: 1."]
+
+
+def test_a_file_without_probabilities_is_ranked_only_if_vouched_for(csv):
+    arguments = [csv, *COLUMNS[:4], "--policy", "fixed"]
+    assert replayed(*arguments)["ranking"] is None
+    assert replayed(*arguments, "--uniform")["ranking"] == ["fixed"]
+
+
+def test_a_slate_is_not_cut_where_a_batch_ends(tmp_path, monkeypatch):
+    rows = [
+        f"{n},{(n + slot) % 3},{slot},{n % 2},{1 / (3 - slot)}\n"
+        for n in range(300)
+        for slot in (0, 1)
+    ]
+    (path := tmp_path / "slates.csv").write_text("id,story,slot,clicked,p\n" + "".join(rows))
+    arguments = [path, *COLUMNS, "--decision", "id", "--position", "slot", "--policy", "fixed"]
+    whole = replayed(*arguments)["policies"][0]
+    monkeypatch.setattr(table, "CHUNK_BYTES", 1000)
+    assert replayed(*arguments)["policies"][0]["ipw"]["interval"] == approx(
+        whole["ipw"]["interval"]
+    )
+    assert whole["mean_weight"] == approx(1)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "reason"),
+    [
+        ("story,clicked,p\na,1,0.5\nb,0,0\n", COLUMNS, "row 3, column 'p': 0 must be above 0"),
+        ("story,clicked,p\na,maybe,0.5\n", COLUMNS, "row 2, column 'clicked'"),
+        ("story,p\na,0.5\n", COLUMNS, "no column 'clicked'"),
+        ("story,clicked\na,1\n", [], "Name the arm column"),
+        ("1:0:0.5 | a\n2:0:1.5 | a\n", [], "line 2: the probability 1.5"),
+        ("1:0:0.5 | a\n2:0:0.5 | a:b\n", [], "line 2: 'b' is not a number"),
+        ("shared | a\n0:0:0.5 | b\n", [], "multi-line"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, content, columns, reason):
+    (path := tmp_path / "bad").write_text(content)
+    result = manyarms("replay", path, *columns, "--policy", "fixed")
+    assert result.exit_code == 1
+    assert reason in result.output
+
+
+def test_a_grid_prints_its_frontier_and_plots_it(csv, tmp_path):
+    plot = tmp_path / "frontier.svg"
+    result = manyarms("replay", csv, *COLUMNS, "--policy", "ucb:c=0.1,1,10", "--plot", plot)
+    assert "The frontier" in result.output
+    assert "ucb:c=10" in result.output
+    assert "On the frontier" in plot.read_text()
+
+
+def test_simulate_prints_regret_warns_and_plots(tmp_path):
+    arguments = ["simulate", "--rates", "4%,0.08", "--rounds", 3000, "--runs", 3]
+    result = manyarms(
+        *arguments, "--policy", "epsilon_greedy:epsilon=0.8", "--plot", tmp_path / "r.svg"
+    )
+    assert "Exploration is too high" in result.output
+    assert "Clicks lost" in (tmp_path / "r.svg").read_text()
+    found = json.loads(manyarms(*arguments, "--policy", "fixed", "--json").stdout)
+    assert found["policies"][0]["regret"][-1] == approx(60, abs=3)
