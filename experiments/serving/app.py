@@ -1,12 +1,13 @@
 """The ASGI application: the serving routes, with everything else passed on to Django."""
 
-import asyncio
+import gc
 import logging
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from experiments.serving import ofrep
+from experiments.serving.bodies import Bodies
 from experiments.serving.callers import PREFLIGHT, Gate, cors
 from experiments.serving.handlers import Handlers, Request
 from experiments.serving.http import Application, Receive, Refusal, Reply, Send, Unavailable
@@ -17,10 +18,6 @@ from manyarms_sdk import limits
 from manyarms_sdk.decoding import Invalid
 
 logger = logging.getLogger(__name__)
-
-# The bodies of all the requests that one process is working on.
-MAX_BYTES_IN_FLIGHT = 4 * limits.MAX_BODY_BYTES
-UPLOAD_SECONDS = 60
 
 Scope = dict[str, Any]
 # Told each answer's route, status and seconds.
@@ -35,7 +32,7 @@ class FastPath:
         self.watcher = Watcher(self.snapshot)
         self.gate = Gate(self.watcher)
         self.handlers = Handlers(self.watcher)
-        self._bytes_in_flight = 0
+        self.bodies = Bodies()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -45,7 +42,7 @@ class FastPath:
             reply = await self._serve(route, scope, receive)
             self.observe(route, reply.status, perf_counter() - began)
         elif scope["path"] == "/healthz":
-            reply = await self._health()
+            reply = await self._health(scope["method"])
         else:
             return await self._pass_on(scope, receive, send)
         await send(
@@ -55,6 +52,9 @@ class FastPath:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        # Each full collection would otherwise walk all that was imported, and stall every request.
+        gc.freeze()
+        gc.set_threshold(20_000)
         self.watcher.start()
         # Until then the other processes take the requests, or they wait in the socket's queue.
         await self.watcher.until_loaded()
@@ -64,7 +64,9 @@ class FastPath:
         await self.watcher.stop()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _health(self) -> Reply:
+    async def _health(self, method: str) -> Reply:
+        if method not in ("GET", "HEAD"):
+            return _wrong_method("GET").as_problem()
         if self.watcher.loaded and await self.watcher.hear():
             return Reply(b"ok\n", headers=[(b"content-type", b"text/plain")])
         return Unavailable("The database did not respond.").as_problem()
@@ -90,8 +92,7 @@ class FastPath:
                     await self.watcher.catch_up()
                 reply = Reply(b"", 204, PREFLIGHT)
             else:
-                allow = [(b"allow", route.method.encode())]
-                raise Refusal(405, "", f"Use {route.method} here.", allow)
+                raise _wrong_method(route.method)
         except Exception as error:
             refusal = _as_refusal(error, path)
             is_ofrep = path.startswith(ofrep.FLAGS)
@@ -107,41 +108,18 @@ class FastPath:
             raise Unavailable("The server is starting.")
         key = await self.gate.admit(scope, headers, public=route.public)
         most = limits.MAX_BROWSER_BODY_BYTES if key.browser else route.max_bytes
-        if int(headers.get(b"content-length", 0)) > most:
-            raise _too_large(most)
-        chunks: list[bytes] = []
+        stated = headers.get(b"content-length")
+        body = await self.bodies.read(receive, int(stated) if stated else None, most)
         try:
-            if self._keep(await receive(), chunks, most):
-                await self._read_on(receive, chunks, most)
             project = self.snapshot.projects[key.project_id]
-            request = Request(key, project, scope["path"], headers, b"".join(chunks))
+            request = Request(key, project, scope["path"], headers, body)
             return await route.handle(self.handlers, request)
         finally:
-            self._bytes_in_flight -= sum(map(len, chunks))
-
-    async def _read_on(self, receive: Receive, chunks: list[bytes], most: int) -> None:
-        try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                size = len(chunks[0])
-                while self._keep(await receive(), chunks, most, size):
-                    size += len(chunks[-1])
-        except TimeoutError:
-            raise Refusal(408, "body", f"must arrive within {UPLOAD_SECONDS} s") from None
-
-    def _keep(self, message: dict[str, Any], chunks: list[bytes], most: int, size: int = 0) -> bool:
-        """Add a part of the body to the `size` bytes so far, and say whether more will come."""
-        chunk = message.get("body", b"")
-        if size + len(chunk) > most:
-            raise _too_large(most)
-        if self._bytes_in_flight + len(chunk) > MAX_BYTES_IN_FLIGHT:
-            raise Unavailable("The server has too many large requests.")
-        self._bytes_in_flight += len(chunk)
-        chunks.append(chunk)
-        return bool(message.get("more_body"))
+            self.bodies.release(body)
 
 
-def _too_large(most: int) -> Refusal:
-    return Refusal(413, "body", f"may have at most {most:,} bytes")
+def _wrong_method(right: str) -> Refusal:
+    return Refusal(405, "", f"Use {right} here.", [(b"allow", right.encode())])
 
 
 def _as_refusal(error: Exception, path: str) -> Refusal:

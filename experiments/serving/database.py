@@ -1,7 +1,9 @@
 """The fast path's own connections. Django's are synchronous, and pages can use them all up."""
 
 import asyncio
+import os
 import select
+import socket
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -13,7 +15,7 @@ Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
 # Every statement here probes an index, however small the planner believes a table to be.
 _SETTINGS = """
-    SET statement_timeout = '20s'; SET lock_timeout = '5s'; SET timezone = 'UTC'; SET jit = off;
+    SET statement_timeout = '10s'; SET lock_timeout = '5s'; SET timezone = 'UTC'; SET jit = off;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan
 """
 _REPLAN_SECONDS = 1
@@ -36,14 +38,14 @@ async def connect() -> Connection:
 
 async def until_readable(connection: Connection, wake: asyncio.Event, seconds: float) -> None:
     """Wait until the server says something, `wake` is set, or the time is up."""
-    loop, socket = asyncio.get_running_loop(), connection.fileno()
-    loop.add_reader(socket, wake.set)
+    loop, descriptor = asyncio.get_running_loop(), connection.fileno()
+    loop.add_reader(descriptor, wake.set)
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await wake.wait()
     finally:
-        loop.remove_reader(socket)
+        loop.remove_reader(descriptor)
         wake.clear()
 
 
@@ -63,6 +65,13 @@ class Link:
             await self._connection.execute("DISCARD PLANS", prepare=False)
             self._planned_at = monotonic()
         return self._connection
+
+    def sever(self) -> None:
+        """Fail the statement in progress. A cancellation would wait for the server to answer."""
+        if self._connection is not None and not self._connection.closed:
+            line = socket.socket(fileno=os.dup(self._connection.fileno()))
+            with line, suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

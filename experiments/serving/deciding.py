@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
@@ -35,7 +36,7 @@ class Decisions:
         """Only a `trusted` caller may offer a candidate that is not yet an arm."""
         assignment, logged_bucket = answer
         arms = served.arms
-        candidates, unknown = _screened(request.candidates, arms, trusted)
+        candidates, described, unknown = _screened(request.candidates, arms, trusted)
         # An override or a rollout can name one arm, which then leads the slate.
         leader = assignment.arm if assignment.reason in ("override", "rollout") else None
         if logged_bucket is None or assignment.bucket is None:
@@ -43,7 +44,7 @@ class Decisions:
             slots = [wire.Slot(key, arms.live.get(key)) for key in keys]
             return wire.Decision(False, assignment.reason, assignment.bucket, None, slots)
         if unknown:
-            await self.adoptions.submit((served.id, unknown), _ROW_BYTES * len(unknown))
+            await self.adoptions.submit((served.id, list(unknown)), _ROW_BYTES * len(unknown))
 
         context: Any = request.context
         model = None if leader else served.models.get(assignment.bucket)
@@ -57,7 +58,7 @@ class Decisions:
                 seen = await self.histories.submit(Reader(request.unit, *where))
             now = time.time()
             try:
-                slate = model.policy.slate(request.count, _as_arms(candidates), context, seen, now)
+                slate = model.policy.slate(request.count, described, context, seen, now)
             except PolicyError as error:
                 raise Refusal(400, error.field, error.message) from None
             choices = slate.choices
@@ -86,42 +87,38 @@ class Decisions:
         )
 
 
-def _screened(
-    candidates: Candidates | None, arms: Arms, trusted: bool
-) -> tuple[Candidates | None, list[wire.Candidate]]:
-    """The candidates that may be served, and those of them that are not yet arms."""
-    if candidates is None or all(map(arms.live.__contains__, _keys(candidates))):
-        return candidates, []
+class _Offer(NamedTuple):
+    """The candidates that may be served, as sent and as policies take them, and the new ones."""
+
+    candidates: Candidates | None
+    arms: Sequence[str | Arm] | None
+    unknown: Sequence[wire.Candidate] = ()
+
+
+def _screened(candidates: Candidates | None, arms: Arms, trusted: bool) -> _Offer:
+    keys: Any = candidates
+    with suppress(TypeError):  # Raised for a candidate that is more than a key.
+        if keys is None or not set(keys).difference(arms.live):
+            return _Offer(candidates, keys)
     kept: Candidates = []
+    described: list[str | Arm] = []
     unknown = []
-    for key, candidate in zip(_keys(candidates), candidates, strict=True):
-        if key in arms.live:
-            kept.append(candidate)
-        elif trusted and key not in arms.withdrawn:
-            kept.append(candidate)
-            unknown.append(wire.Candidate(key) if isinstance(candidate, str) else candidate)
-    return kept, unknown
+    for c in candidates or ():
+        key = _key(c)
+        if key not in arms.live:
+            if not trusted or key in arms.withdrawn:
+                continue
+            unknown.append(wire.Candidate(c) if isinstance(c, str) else c)
+        kept.append(c)
+        if isinstance(c, str):
+            described.append(c)
+        else:
+            described.append(Arm(key, c.categories or (), c.features, c.score, False, _expiry(c)))
+    return _Offer(kept, described, unknown)
 
 
-def _all_keys(candidates: Candidates) -> bool:
-    return wire.Candidate not in set(map(type, candidates))
-
-
-def _keys(candidates: Candidates) -> list[str]:
-    if _all_keys(candidates):
-        return candidates  # type: ignore[return-value]
-    return [c if isinstance(c, str) else c.key for c in candidates]
-
-
-def _as_arms(candidates: Candidates | None) -> Sequence[str | Arm] | None:
-    if candidates is None or _all_keys(candidates):
-        return candidates  # type: ignore[return-value]
-    return [
-        c
-        if isinstance(c, str)
-        else Arm(c.key, c.categories or (), c.features, c.score, False, _expiry(c))
-        for c in candidates
-    ]
+def _key(candidate: str | wire.Candidate) -> str:
+    return candidate if isinstance(candidate, str) else candidate.key
 
 
 def _expiry(candidate: str | wire.Candidate) -> float | None:
@@ -135,12 +132,12 @@ def _in_order(
 ) -> list[str]:
     """The first `count` that have not expired: what a unit gets when no policy chooses."""
     offered: Iterable[str | wire.Candidate] = arms.live if candidates is None else candidates
-    if leader is not None and (candidates is None or leader in _keys(candidates)):
+    if leader is not None and (candidates is None or leader in map(_key, candidates)):
         offered = chain([leader], offered)
     now = time.time()
     keys: dict[str, None] = {}
     for candidate in offered:
-        key = candidate if isinstance(candidate, str) else candidate.key
+        key = _key(candidate)
         expires_at = _expiry(candidate) or arms.expiry.get(key)
         if expires_at is None or expires_at > now:
             keys[key] = None

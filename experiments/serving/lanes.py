@@ -22,6 +22,8 @@ QUEUE_BYTES = 64 * 1024 * 1024
 QUEUE_JOBS = 10_000
 # By then the caller has given up, and its job would only delay those that still can be answered.
 QUEUE_SECONDS = 5
+# For a server that is too stuck to apply its own timeouts.
+WRITE_SECONDS = 11
 
 
 class Lane(Generic[Job, Result]):
@@ -88,7 +90,7 @@ class Lane(Generic[Job, Result]):
 
     async def _commit(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
         try:
-            results = await self._write(await link.get(), jobs)
+            results = await self._attempt(link, jobs)
         except Exception as error:
             if _is_outage(error):
                 if not self._failing:
@@ -103,6 +105,13 @@ class Lane(Generic[Job, Result]):
             return [*await self._commit(link, jobs[:half]), *await self._commit(link, jobs[half:])]
         self._failing = False
         return results
+
+    async def _attempt(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
+        deadline = asyncio.get_running_loop().call_later(WRITE_SECONDS, link.sever)
+        try:
+            return await self._write(await link.get(), jobs)
+        finally:
+            deadline.cancel()
 
 
 def _settle(future: asyncio.Future[Result], result: Result | Refusal) -> None:

@@ -13,6 +13,9 @@ from manyarms_sdk import wire
 _SCHEME = "ServingKey"
 # The management API has schemas of its own called Arm, Problem and so on.
 _PREFIX = "Serving"
+_ANY_OTHER_ROW = {
+    "description": "Anything else is listed under `rejected`, and fails no other row."
+}
 _REFUSALS = {
     400: "The request is malformed.",
     401: "The key is missing, unknown or revoked.",
@@ -31,6 +34,9 @@ def add_fast_path(document: dict[str, Any]) -> None:
     references, schemas = msgspec.json.schema_components(
         kinds, ref_template=f"#/components/schemas/{_PREFIX}{{name}}"
     )
+    for batch, field in (("EventsRequest", "events"), ("ExposuresRequest", "exposures")):
+        rows = schemas[batch]["properties"][field]
+        rows["items"] = {"anyOf": [rows["items"], _ANY_OTHER_ROW]}
     schema_of = dict(zip(kinds, references, strict=True))
     components = document.setdefault("components", {})
     for name, schema in json.loads(msgspec.json.encode(schemas)).items():

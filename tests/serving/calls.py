@@ -10,9 +10,9 @@ import httpx
 
 
 class Calls:
-    def __init__(self, site, client=None):
+    def __init__(self, site):
         self.site = site
-        self.client = client or site.api
+        self.client = site.api
 
     def post(self, path, **body):
         reply = self.client.post(f"/api/v1/{path}", json=body)
@@ -41,6 +41,14 @@ class Calls:
 
     def decide(self, key, unit="reader", **fields):
         return self.post("decide", experiment=key, unit=unit, **fields)
+
+    def key(self, kind, **fields):
+        return self.post("keys", kind=kind, **fields)["key"]
+
+    def browser(self):
+        """A client with a new browser key, which lists no origin."""
+        headers = {"Authorization": f"Bearer {self.key('browser')}"}
+        return httpx.Client(base_url=self.site.url, headers=headers, timeout=60, trust_env=False)
 
     def results(self, key):
         return self.client.get(f"/api/v1/experiments/{key}/results").json()

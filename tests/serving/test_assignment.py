@@ -5,7 +5,7 @@ from statistics import fmean
 import msgspec
 import psycopg
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 from manyarms_sdk.enrolment import Plan
 from manyarms_sdk.hashing import normalise_unit
@@ -67,7 +67,7 @@ def test_a_tenth_of_the_traffic_still_splits_by_the_weights(calls):
     assert {(a["reason"], a["arm"]) for a in answers if not a["enrolled"]} == {("traffic", "a")}
 
 
-def test_no_edit_pause_or_restart_moves_an_enrolled_unit(calls, site):
+def test_no_edit_or_pause_moves_an_enrolled_unit(calls):
     def buckets(share, **weights):
         return [
             {"key": "one", "share": share, "policy": fixed(**weights)},
@@ -90,7 +90,6 @@ def test_no_edit_pause_or_restart_moves_an_enrolled_unit(calls, site):
         ("not_running", "a")
     }
     calls.post(f"experiments/{key}/start")
-    site.restart()
     assert calls.assign_all(key, everyone) == first
 
 

@@ -18,8 +18,8 @@ def body(calls):
 
 
 @pytest.fixture
-def public_key(site):
-    return site.key("browser", "--origin", SHOP)
+def public_key(calls):
+    return calls.key("browser", origins=[SHOP])
 
 
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer wrong", "Basic YTpi"])
@@ -64,8 +64,8 @@ def test_a_browser_key_does_nothing_else(anyone, public_key, route):
     assert anyone.request(method, f"/api/v1/{path}", headers=headers).status_code == 403
 
 
-def test_a_browser_key_is_rate_limited_whatever_address_it_claims(anyone, site):
-    key = site.key("browser", "--name", "greedy")
+def test_a_browser_key_is_rate_limited_whatever_address_it_claims(anyone, site, calls):
+    key = calls.key("browser")
     # The limit is 30 a minute, and a new minute may begin on the way.
     replies = [
         anyone.post(
@@ -81,7 +81,7 @@ def test_a_browser_key_is_rate_limited_whatever_address_it_claims(anyone, site):
     assert site.api.post("/api/v1/events", json={"events": []}).status_code == 200
 
 
-def test_a_key_serves_its_own_project_until_it_is_revoked(anyone, site, calls, body):
+def test_a_key_serves_only_its_own_project(anyone, site, calls, body):
     decision = calls.decide(calls.start(mode="per_request"))
     site.sql(
         """WITH other AS (INSERT INTO experiments_project (key, name, time_zone, salt, created_at)
@@ -96,9 +96,11 @@ def test_a_key_serves_its_own_project_until_it_is_revoked(anyone, site, calls, b
     assert anyone.post("/api/v1/assign", json=body).status_code == 404
     click = {"name": "click", "unit": "reader", "decision_id": decision["decision_id"]}
     assert anyone.post("/api/v1/events", json={"events": [click]}).json()["accepted"] == 0
-    site.sql(
-        """DELETE FROM experiments_apikey WHERE prefix = 'other';
-           DELETE FROM experiments_project WHERE key = 'other'; NOTIFY manyarms, 'keys:0'"""
-    )
-    anyone.get("/healthz")
+
+
+def test_a_revoked_key_stops_at_once(anyone, calls, body):
+    key = calls.post("keys", kind="server")
+    anyone.headers["Authorization"] = f"Bearer {key['key']}"
+    assert anyone.post("/api/v1/assign", json=body).status_code == 200
+    calls.client.delete(f"/api/v1/keys/{key['id']}").raise_for_status()
     assert anyone.post("/api/v1/assign", json=body).status_code == 401

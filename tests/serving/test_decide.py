@@ -74,7 +74,7 @@ def test_a_unit_that_is_left_out_gets_the_first_candidates(calls):
 
 def test_only_a_server_makes_arms_of_candidates(calls, site):
     key = feed(calls, "given")
-    browser = site.client("browser")
+    browser = calls.browser()
     body = {"experiment": key, "unit": "ana", "count": 3}
     body["candidates"] = [{"key": "story", "categories": ["sport"]}, 17, "a"]
     assert arms_of(browser.post("/api/v1/decide", json=body).json()) == ["a"]

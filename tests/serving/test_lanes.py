@@ -63,3 +63,15 @@ def test_jobs_that_have_waited_too_long_are_dropped(monkeypatch):
 
     first, second = run(slowly, [1, 2], lanes.BATCH_BYTES)
     assert (first, type(second)) == ((1, 1), Unavailable)
+
+
+def test_a_silent_server_is_given_up_on_and_the_next_batch_reconnects(monkeypatch):
+    deadlines = iter([0.01, 60, 60])
+
+    async def sleep(connection, seconds):
+        monkeypatch.setattr(lanes, "WRITE_SECONDS", next(deadlines))  # For the next batch.
+        return await (await connection.execute("SELECT pg_sleep(%s)", seconds)).fetchall()
+
+    monkeypatch.setattr(lanes, "QUEUE_SECONDS", 600)
+    _, silent, next_one = run(sleep, [0, 2, 0], lanes.BATCH_BYTES)
+    assert (type(silent), next_one) == (Unavailable, ("",))

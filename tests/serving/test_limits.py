@@ -41,8 +41,8 @@ def test_what_is_not_json_is_refused(site, body):
     assert site.api.post("/api/v1/assignments", content=body).status_code == 400
 
 
-def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(site):
-    browser, most = site.client("browser"), limits.MAX_BROWSER_BODY_BYTES
+def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(calls):
+    browser, most = calls.browser(), limits.MAX_BROWSER_BODY_BYTES
     body = b'{"events": []}'.ljust(most)
     for extra, status in ((b"", 200), (b" ", 413)):
         assert browser.post("/api/v1/events", content=body + extra).status_code == status

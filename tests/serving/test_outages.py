@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from tests.serving.calls import is_healthy
+from tests.serving.calls import fixed, is_healthy, units
 from tests.support.waiting import wait_until
 
 
@@ -28,3 +28,15 @@ def test_a_stalled_database_gets_a_503_and_nothing_is_acknowledged(calls, site):
         assert calls.post("events", events=[{"name": "view", "unit": "ana"}])["accepted"] == 1
     assert calls.logged("exposure", key, "unit") == []
     assert calls.assign(key, "ana")["enrolled"]
+
+
+@pytest.mark.slow
+def test_arms_and_event_ids_outlive_a_restart(calls, site):
+    key, everyone = calls.start(policy=fixed(b=1)), units(50)
+    clicks = [{"name": "click", "unit": unit, "id": key} for unit in everyone]
+    first = calls.assign_all(key, everyone)
+    calls.post("events", events=clicks)
+    calls.patch(key, buckets=[{"key": "all", "share": 1, "policy": fixed(a=1)}])
+    site.restart()
+    assert calls.assign_all(key, everyone) == first
+    assert calls.post("events", events=clicks)["duplicates"] == 50

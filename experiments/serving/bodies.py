@@ -1,0 +1,53 @@
+"""Reads requests' bodies, within a limit for each and a limit for all of them together."""
+
+import asyncio
+
+from experiments.serving.http import Receive, Refusal, Unavailable
+from manyarms_sdk import limits
+
+MAX_BYTES_IN_FLIGHT = 4 * limits.MAX_BODY_BYTES
+UPLOAD_SECONDS = 60
+
+
+class Bodies:
+    def __init__(self) -> None:
+        self._in_flight = 0
+
+    async def read(self, receive: Receive, stated: int | None, most: int) -> bytes:
+        """The caller must `release` the body once it has answered."""
+        if stated is not None and stated > most:
+            raise _too_large(most)
+        message = await receive()
+        body: bytes = message.get("body", b"")
+        self._admit(len(body), len(body), most)
+        # The server marks the end in a message of its own, which costs a trip between threads.
+        if len(body) == stated or not message.get("more_body"):
+            return body
+        whole = bytearray(body)
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while message.get("more_body") and len(whole) != stated:
+                    message = await receive()
+                    part = message.get("body", b"")
+                    self._admit(len(part), len(whole) + len(part), most)
+                    whole += part
+        except BaseException as error:
+            self.release(whole)
+            if isinstance(error, TimeoutError):
+                raise Refusal(408, "body", f"must arrive within {UPLOAD_SECONDS} s") from None
+            raise
+        return bytes(whole)
+
+    def release(self, body: bytes | bytearray) -> None:
+        self._in_flight -= len(body)
+
+    def _admit(self, added: int, total: int, most: int) -> None:
+        if total > most:
+            raise _too_large(most)
+        if self._in_flight + added > MAX_BYTES_IN_FLIGHT:
+            raise Unavailable("The server has too many large requests.")
+        self._in_flight += added
+
+
+def _too_large(most: int) -> Refusal:
+    return Refusal(413, "body", f"may have at most {most:,} bytes")
