@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_GET
@@ -53,11 +54,12 @@ def _requests() -> Metric:
 def _queues() -> Iterator[Metric]:
     depth = GaugeMetricFamily("manyarms_queue_depth", "Tasks waiting.", labels=["queue"])
     with app.connection_for_read() as connection:
+        unreachable: Any = (OperationalError, *connection.connection_errors)
         try:
             connection.ensure_connection(max_retries=0)
             for queue in QUEUES:
                 depth.add_metric([queue], waiting_in(connection, queue))
-        except (OperationalError, *connection.connection_errors):
+        except unreachable:
             depth.samples.clear()
     yield depth
     yield GaugeMetricFamily("manyarms_broker_up", "Whether it answered.", bool(depth.samples))

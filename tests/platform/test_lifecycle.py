@@ -100,6 +100,7 @@ def test_ctrl_c_during_the_first_start_leaves_nothing_half_made():
         site.close()
 
 
+@pytest.mark.slow
 def test_a_backup_restores_to_the_same_arms_keys_and_results(own, tmp_path):
     arms = {unit: assign(own, unit) for unit in range(20)}
     wait_until_measuring(own, "last")
