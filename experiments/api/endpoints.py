@@ -58,7 +58,7 @@ class _View(APIView):
     permission_classes = (IsAdminKey,)
     parser_classes = (MultiPartParser,)
     renderer_classes = (JSONRenderer,)
-    content_negotiation_class = _AlwaysJson  # type: ignore[assignment]
+    content_negotiation_class = _AlwaysJson
 
     def get_exception_handler(self) -> Any:
         return problems.handle

@@ -179,7 +179,8 @@ def epochs_list(call: Call, key: str, query: Paging) -> Page[EpochView]:
 @endpoint("POST", f"{ONE}/buckets/<str:bucket>/refit")
 def bucket_refit(call: Call, key: str, bucket: str, body: RefitSpec) -> None:
     """Fit a bucket's model again from the log, optionally starting from another's"""
-    source = body.start_from and _bucket(call, body.start_from.experiment, body.start_from.bucket)
+    other = body.start_from
+    source = _bucket(call, other.experiment, other.bucket) if other else None
     buckets.bucket_refit(bucket=_bucket(call, key, bucket), start_from=source, actor=call.actor)
 
 

@@ -1,5 +1,6 @@
 from importlib import import_module
 
+from csp.decorators import csp_update
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
@@ -19,9 +20,14 @@ MODULES = [
 for module in MODULES:
     import_module(module)
 
+# Swagger UI styles its elements inline.
+docs = csp_update({"style-src": ["'self'", "'unsafe-inline'"]})(
+    SpectacularSwaggerSplitView.as_view(url_name="openapi")
+)
+
 urlpatterns = [
     *endpoints.patterns(),
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="openapi"),
-    path("api/v1/docs", SpectacularSwaggerSplitView.as_view(url_name="openapi"), name="api-docs"),
+    path("api/v1/docs", docs, name="api-docs"),
     path("api/v1/<path:rest>", problems.no_such_route),
 ]

@@ -1,4 +1,4 @@
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 
 from experiments.dashboard import library as assets
 from experiments.dashboard.views import arms, editing, library, listing, results, tools
@@ -17,7 +17,7 @@ one_experiment = [
     path("export/<str:name>", results.download, name="experiment-export"),
 ]
 
-one_project = [
+one_project: list[URLPattern | URLResolver] = [
     path("experiments", listing.experiments, name="experiments"),
     path("experiments/<str:key>", results.results, name="experiment"),
     path("experiments/<str:key>/", include(one_experiment)),

@@ -61,7 +61,8 @@ def _create(
     project: Project, spec: ImportSpec, bucket: str, arms: list[str], of_arms: bool, actor: Actor
 ) -> Experiment:
     mixed = spec.unit and sql.value(
-        "SELECT avg(mixed::int) FROM (SELECT min(arm) <> max(arm) AS mixed FROM staged GROUP BY unit) u"
+        "SELECT avg(mixed::int) FROM "
+        "(SELECT min(arm) <> max(arm) AS mixed FROM staged GROUP BY unit) u"
     )
     decisions = spec.has_decisions or len(arms) > MAX_STICKY_ARMS or (mixed or 0) > MIXED_SHARE
     sticky = (of_arms and not spec.decision) or not decisions

@@ -10,7 +10,7 @@ Kind = Alert.Kind
 def raise_for(phase: Phase, results: Results) -> None:
     if phase.experiment.kind == Experiment.Kind.IMPORTED or phase.ended_at:
         return
-    found = []
+    found: list[tuple[str, str, str]] = []
     headline = results.headline
     if headline.verdict in ("better", "worse", "no_difference") and not phase.rollout_id:
         found.append((Kind.VERDICT, headline.verdict, f"{headline.sentence} {headline.next_step}"))

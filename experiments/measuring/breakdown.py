@@ -69,7 +69,7 @@ def run(job: Job, progress: Progress) -> Breakdown:
     assert job.experiment is not None
     experiment, spec = job.experiment, msgspec.convert(job.params, BreakdownSpec)
     phase = test_phase(experiment)
-    series = phase and phase.series.filter(metric=spec.metric).first()
+    series = phase.series.filter(metric=spec.metric).first() if phase else None
     if phase is None or series is None or not series.built:
         raise Conflict("metric", "It has not been computed yet.")
     metric, definition = experiment.metrics.get(key=spec.metric), definition_of(series)

@@ -159,7 +159,7 @@ def _finish(showings: list[Showing], definition: Definition, series: Series, sco
         elif kind == Kind.ILAD:
             showing.y, showing.d = showing.distance or 0.0, float(showing.distance is not None)
         elif kind == Kind.LIST_CATEGORIES:
-            names = {name for item in items for name in categories.get(item) or [(item,)]}
+            names = {name for item in items for name in categories.get(item) or ["\0" + item]}
             showing.y, showing.d = float(len(names)), 1.0
         else:
             d = showing.d if kind == Kind.RATIO else 1.0

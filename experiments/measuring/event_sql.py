@@ -68,7 +68,8 @@ class EventSql:
             return f"starts_with({text}, {self.bind(text_of(condition.value))})"
         if condition.op in _COMPARISONS:
             return f"{number} {_COMPARISONS[condition.op]} {self.bind(condition.value)}"
-        values = condition.value if isinstance(condition.value, list) else [condition.value]
+        given: Any = condition.value
+        values = given if isinstance(given, list) else [given]
         found = f"{text} = ANY({self.bind([text_of(value) for value in values])}::text[])"
         if numbers := [str(value) for value in values if type(value) in (int, float)]:
             found += f" OR {number} = ANY({self.bind(numbers)}::numeric[])"

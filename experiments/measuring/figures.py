@@ -73,7 +73,8 @@ class Figures:
         if not (self.definition.by_showing or self.definition.has_denominator):
             ratio = (None, None, None)
         extra: tuple[Any, ...] = (total.x, total.xx, total.xy) if covariate else (None, None, None)
-        return Cell(probability, total.n, total.y, total.yy, *ratio, *extra, total.nonzero)
+        rest: tuple[Any, ...] = (*ratio, *extra, total.nonzero)
+        return Cell(probability, total.n, total.y, total.yy, *rest)
 
     def grid(self, split: Split, *, closed: bool = True) -> list[list[list[Row]]]:
         """The rows of each group, for each distinct epoch."""

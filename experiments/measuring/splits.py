@@ -38,7 +38,8 @@ def splits_of(phase: Phase, buckets: Sequence[str], arms: Sequence[str]) -> list
     """The first is the headline's: between buckets if there are several, else between arms."""
     epochs = list(Epoch.objects.filter(phase=phase))
     if phase.rollout_id:
-        chances = dict.fromkeys((epoch.pk for epoch in epochs), (1 - phase.share, phase.share))
+        shares: Chances = (1 - phase.share, phase.share)
+        chances = dict.fromkeys((epoch.pk for epoch in epochs), shares)
         moving = 0 < phase.share < 1
         return [Split("buckets", None, [Phase.UNMOVED, Phase.MOVED], chances)] if moving else []
     # An import has one look at all its rows, under the shares that were stated last.

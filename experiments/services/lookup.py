@@ -67,7 +67,7 @@ def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
     except ValueError as error:
         raise Refused("unit", str(error)) from None
     try:
-        given: dict[str, Any] = parse((attributes or "{}").encode(), Fields)  # type: ignore[arg-type]
+        given: dict[str, Any] = parse((attributes or "{}").encode(), Fields)
     except Refused as error:
         raise Refused("attributes", error.message) from None
     groups = [] if experiment.local else alias_groups(experiment.project_id, [unit])

@@ -40,7 +40,7 @@ def checked(spec: MetricFields, path: str, *, sticky: bool = True) -> dict[str, 
         if getattr(spec, name) is None:
             raise Refused(path + name, "It is required.")
     fields: dict[str, Any] = {name: msgspec.to_builtins(getattr(spec, name)) for name in FIELDS}
-    kind = spec.kind
+    kind: str = fields["kind"]
     for name, kinds in APPLIES.items():
         if fields[name] and kind not in kinds:
             raise Refused(path + name, f"A {kind} metric has no use for this.")

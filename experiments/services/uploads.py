@@ -1,6 +1,6 @@
 """Files sent through the dashboard or the API, to analyse at once or to import in a job."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from django.core.files.uploadedfile import UploadedFile
@@ -39,7 +39,7 @@ class AnalyzeSpec(Spec):
     sheet: Key | None = None
 
 
-def checked_file(file: object) -> "UploadedFile[Any]":
+def checked_file(file: object) -> UploadedFile:
     if not isinstance(file, UploadedFile):
         raise Refused("file", "Send the file as the form field `file`.")
     if (file.size or 0) > MAX_UPLOAD_BYTES:

@@ -202,7 +202,7 @@ class Timeline:
             _tip("when", "Time"),
         ]
         band = {"y": {"field": "low", "type": "quantitative"}, "y2": {"field": "high"}}
-        layers = [
+        layers: list[Row] = [
             {"mark": {"type": "area", "opacity": 0.15, "clip": True}, "encoding": band},
             {"mark": {"type": "line", "clip": True}},
             _hover(tips),

@@ -34,7 +34,7 @@ class Percent(forms.FloatField):
     def prepare_value(self, value: Any) -> Any:
         return f"{value * 100:.6g}" if isinstance(value, int | float) else value
 
-    def to_python(self, value: Any) -> float | None:
+    def to_python(self, value: Any) -> Any:
         number = super().to_python(self.prepare_value(value))
         if number is not None and not self.low <= number <= self.high:
             raise forms.ValidationError(f"Enter a percentage from {self.low:g} to {self.high:g}.")

@@ -21,7 +21,7 @@ from experiments.services.buckets import bucket_refit
 from experiments.services.errors import Refused, parse
 from experiments.services.specs import ArmSpec
 
-CHANGES = {
+CHANGES: dict[str, dict[str, object]] = {
     "pin": {"pinned": True},
     "unpin": {"pinned": False},
     "withdraw": {"withdrawn": True},

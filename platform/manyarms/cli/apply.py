@@ -36,7 +36,8 @@ def command(file: Path, dry_run: bool, encoding: str, project: str | None) -> No
 
 
 def _read(file: Path, encoding: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     if file.stat().st_size > MAX_BODY_BYTES:
         raise click.ClickException(f"{file.name} is over {MAX_BODY_BYTES // 2**20} MiB.")

@@ -1,15 +1,17 @@
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._project import project_named, project_option, refusals
 
+F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _column(name: str, meaning: str, **more: Any) -> Any:
+def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar="COL", help=meaning, **more)
 
 

@@ -15,7 +15,7 @@ def command() -> None:
     required=True,
     help="Admin keys manage experiments, server keys serve them, browser keys may be public.",
 )
-@click.option("--project", help="The project's key.  [default: the first project]")
+@project_option
 @click.option("--name", default="Command line", help="What the dashboard calls this key.")
 @click.option(
     "--origin",
