@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -19,12 +20,19 @@ PRIVATE = "classified"
 PUBLIC = re.compile(
     r"accounts/|sign-in/|invitations/|unsubscribe/|assets/|api/v1/(docs|openapi.json|<path:rest>)$"
 )
-# Viewers may post here, to act for themselves alone.
+# Viewers may post here, to act for themselves alone or to ask a question of the data.
 OWN = {
+    *("experiment-breakdown", "analyze"),
     *("report-new", "report-edit", "report-delete", "report-preview"),
     *("alerts", "alerts-delete"),
 }
 ADMINS_ONLY = {"keys", "audit", "project-settings", "webhook-new"}
+# The parts of a path that are neither an id nor the key "thing".
+PARTS = {
+    "experiment-act": {"action": "pause"},
+    "experiment-export": {"name": "events.csv"},
+    "lab-export": {"name": "open-bandit.csv"},
+}
 WRITE = re.compile(r'\s*(INSERT INTO|UPDATE|DELETE FROM) (?!"?(django_session|access_cache))')
 
 
@@ -61,16 +69,17 @@ def world(db):
         assert api("POST", path, **body).status_code < 300, path
     Alert.objects.create(experiment=experiment, kind="verdict", key="k", message=PRIVATE)
     Exclusion.objects.create(project=ours, unit=PRIVATE)
-    Job.objects.create(project=ours, experiment=experiment, kind="import", error=PRIVATE)
+    Job.objects.create(project=ours, experiment=experiment, kind="simulation", error=PRIVATE)
     send_all()
     theirs = Project.objects.create(key="theirs", name="Theirs")
 
     def walk(start, project="ours"):
-        def value(match):
-            return {"project": project}.get(match[2], str(pk) if match[1] == "int:" else "thing")
+        def value(entry, match):
+            known = {"project": project} | PARTS.get(entry.name, {})
+            return known.get(match[2], str(pk) if match[1] == "int:" else "thing")
 
         found = [
-            (entry, "/" + re.sub(r"<(\w+:)?(\w+)>", value, route))
+            (entry, "/" + re.sub(r"<(\w+:)?(\w+)>", partial(value, entry), route))
             for route, entry in patterns()
             if route.startswith(start) and not PUBLIC.match(route)
         ]
@@ -90,7 +99,8 @@ def undone():
 def ask(client, method, path):
     """The reply, with the statements that wrote anything. They are then undone."""
     with undone(), CaptureQueriesContext(connection) as queries:
-        reply = client.generic(method, path)
+        form = "" if path.startswith("/api/") else "bucket=all"
+        reply = client.generic(method, path, form, "application/x-www-form-urlencoded")
         reply.shown = b"".join(reply).decode(errors="replace")
         reply.writes = [query["sql"] for query in queries if WRITE.match(query["sql"])]
     return reply
@@ -171,4 +181,4 @@ def test_the_walk_reaches_real_things_under_a_strict_policy(world):
             assert "unsafe" not in policy or "sandbox" in policy, path
             if "sandbox" not in policy:
                 assert not re.search(r"<style|<\w[^>]* (style|on[a-z]+)=\"", reply.shown), path
-    assert missed == []
+    assert not missed, missed
