@@ -4,14 +4,11 @@ import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, ParamSpec
+from typing import ParamSpec
 
 import click
 
 from manyarms import datadir
-
-if TYPE_CHECKING:
-    from experiments.models import Project
 
 P = ParamSpec("P")
 
@@ -42,18 +39,3 @@ def uses_database(function: Callable[P, None]) -> Callable[P, None]:
             function(*args, **kwargs)
 
     return data_dir_option(wrapper)
-
-
-def project_named(key: str | None) -> "Project":
-    """The project that --project names, or else the first."""
-    from experiments.access.bootstrap import default_project
-    from experiments.models import Project
-
-    project = Project.objects.filter(key=key).first() if key else default_project()
-    if project is None:
-        known = ", ".join(Project.objects.order_by("key").values_list("key", flat=True))
-        raise click.BadParameter(
-            f"There is no project {key!r}. The projects are: {known or 'none yet'}.",
-            param_hint="--project",
-        )
-    return project

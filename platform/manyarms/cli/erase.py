@@ -1,11 +1,12 @@
 import click
 
-from manyarms.cli._database import project_named, uses_database
+from manyarms.cli._database import uses_database
+from manyarms.cli._project import project_named, project_option
 
 
 @click.command("erase")
 @click.argument("unit")
-@click.option("--project", help="The project's key.  [default: the first project]")
+@project_option
 @click.confirmation_option(prompt="This cannot be undone. Erase the unit's data?")
 @uses_database
 def command(unit: str, project: str | None) -> None:

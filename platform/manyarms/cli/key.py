@@ -1,6 +1,7 @@
 import click
 
-from manyarms.cli._database import project_named, uses_database
+from manyarms.cli._database import uses_database
+from manyarms.cli._project import project_named, project_option
 
 
 @click.group("key")
