@@ -31,10 +31,10 @@ def outside(monkeypatch):
     shutil.rmtree(folder)
 
 
-def install(folder, requirement):
+def install(folder, requirement, python=sys.executable):
     """A new environment's bin folder."""
     venv, locked = folder / "venv", ROOT / "requirements.txt"
-    subprocess.run([*UV, "venv", "--no-project", "--python", sys.executable, venv], check=True)
+    subprocess.run([*UV, "venv", "--no-project", "--python", python, venv], check=True)
     subprocess.run([*UV, "pip", "install", "-p", venv, "-c", locked, requirement], check=True)
     return venv / "bin"
 
@@ -55,7 +55,7 @@ def test_the_demo_runs_when_installed(source, outside):
         requirement = f"git+{ROOT.as_uri()}"
     program = [install(outside, requirement) / "manyarms"]
     with Site(command="demo", program=program) as site, httpx.Client(base_url=site.url) as visitor:
-        wait_until(lambda: site.sql("SELECT FROM cell UNION ALL SELECT FROM slot_tally LIMIT 1"))
+        wait_until(lambda: site.sql("SELECT 1 FROM slot_tally LIMIT 1"))
         link = site.sign_in_link()
         assert visitor.get(link, timeout=60, follow_redirects=True).is_success
         page = visitor.get("/", timeout=60, follow_redirects=True).raise_for_status().text
@@ -96,9 +96,14 @@ def test_without_postgresql_one_is_fetched(outside):
 def test_an_ordinary_user_can_run_a_site(outside):
     nobody = pwd.getpwnam("nobody")
     identity = [f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
-    program = [require("setpriv"), *identity, sys.executable, "-m", "manyarms"]
-    if subprocess.run([*program, "--version"], capture_output=True).returncode:
-        pytest.skip("this checkout or its Python is private to root")
+    as_nobody = [require("setpriv"), *identity, "env"]
+    recent = "import sys; sys.exit(sys.version_info < (3, 11))"
+    for python in (Path(sys.executable).resolve(), "/usr/bin/python3"):
+        if not subprocess.run([*as_nobody, python, "-c", recent], capture_output=True).returncode:
+            break
+    else:
+        pytest.skip("every recent Python here is private to root")
+    program = [*as_nobody, install(outside, ROOT, python) / "manyarms"]
     os.chown(outside, nobody.pw_uid, nobody.pw_gid)
     with Site(outside / "data", program=program, env={"HOME": str(outside)}) as site:
         assert site.api.get("/api/v1/experiments").is_success
