@@ -6,6 +6,7 @@ import time_machine
 from django.contrib.auth.models import User
 from django.test import Client
 from django.utils import timezone
+from django.views.defaults import server_error
 
 from experiments.access.bootstrap import first_admin, sign_in_link
 from experiments.reports.models import Delivery
@@ -113,3 +114,9 @@ def test_a_bad_change_to_an_account_changes_nothing(change, error):
     reply = client_of(ana).post("/account", {"email": ana.email, "current": PASSWORD} | change)
     assert error in reply.text
     assert signs_in("ana@example.com")
+
+
+def test_a_stale_form_and_a_server_error_each_get_a_page(rf):
+    reply = Client(enforce_csrf_checks=True).post("/accounts/login/")
+    assert (reply.status_code, "out of date" in reply.text) == (403, True)
+    assert "Something went wrong" in server_error(rf.get("/")).text

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import runpy
 import time
 from urllib.parse import parse_qsl, urlsplit
 
@@ -15,6 +16,7 @@ from django.test import Client
 from experiments.access.accounts import user_create
 from experiments.access.audit import COMMAND_LINE
 from experiments.access.members import invite
+from manyarms import settings as product_settings
 from tests.support.mailbox import http_server
 from tests.support.people import PASSWORD, member
 
@@ -57,13 +59,22 @@ class Provider:
 
 
 @pytest.fixture
-def provider(settings, monkeypatch, project):
+def configure(settings, monkeypatch):
+    def configure(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(f"MANYARMS_OIDC_{name}", value)
+        read = runpy.run_path(product_settings.__file__)
+        settings.SOCIALACCOUNT_PROVIDERS = read["SOCIALACCOUNT_PROVIDERS"]
+
+    return configure
+
+
+@pytest.fixture
+def provider(configure, monkeypatch, project):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     provider = Provider()
     with http_server(provider.answer) as provider.url:
-        app = {"provider_id": "sso", "name": "Okta", "client_id": "manyarms", "secret": "s"}
-        app["settings"] = {"server_url": provider.url, "oauth_pkce_enabled": True}
-        settings.SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [app]}}
+        configure(ISSUER=provider.url, CLIENT_ID="manyarms", CLIENT_SECRET="s", NAME="Okta")
         invite(project=project, email="ana@example.com", role="editor", actor=COMMAND_LINE)
         yield provider
 
@@ -127,3 +138,11 @@ def test_pages_with_the_button_let_their_form_reach_the_provider(provider, proje
     for page in map(client.get, ("/accounts/login/", link)):
         assert "Continue with Okta" in page.text
         assert "form-action" not in page["Content-Security-Policy"]
+
+
+def test_a_provider_that_sends_no_verification_can_be_trusted(provider, configure):
+    assert who(provider.sign_in("ana@example.com", email_verified=None)[0]) is None
+    configure(TRUST_EMAIL="1")
+    assert (
+        who(provider.sign_in("ana@example.com", email_verified=None)[0]).email == "ana@example.com"
+    )
