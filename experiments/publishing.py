@@ -13,25 +13,38 @@ from experiments.touches import touch
 MIN_MOVE = 0.02
 
 
-def publish(experiment: Experiment, cause: Epoch.Cause = Epoch.Cause.EDIT) -> None:
-    """Call it with the experiment's row locked, in the transaction that changed it."""
-    is_edit = cause == Epoch.Cause.EDIT
+def publish(experiment: Experiment) -> None:
+    """After an edit. Call it in that transaction, with the experiment's row locked."""
     if (phase := experiment.phase) is not None:
-        buckets = epoch_buckets(experiment)
-        last = Epoch.objects.filter(phase=phase).last()
-        if (
-            last is None
-            or last.traffic != experiment.traffic
-            or _moved(last.buckets, buckets, is_edit)
-        ):
-            phase.epoch = Epoch.objects.create(
-                phase=phase, traffic=experiment.traffic, buckets=buckets, cause=cause
-            )
-            phase.save(update_fields=["epoch"])
-        elif not is_edit:
-            return
+        buckets, last = epoch_buckets(experiment), _serving(phase)
+        if last is None or (last.traffic, last.buckets) != (experiment.traffic, buckets):
+            _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
         touch(phase_id=phase.pk)
-    notify("edit" if is_edit else "learnt", experiment.pk)
+    notify("edit", experiment.pk)
+
+
+def publish_weights(experiment: Experiment) -> None:
+    """After learning, with the row locked: the weights of the buckets that have moved enough."""
+    if experiment.phase is None or (last := _serving(experiment.phase)) is None:
+        return
+    pairs = zip(last.buckets, epoch_buckets(experiment), strict=True)
+    buckets = [new if _moved(old, new) else old for old, new in pairs]
+    if buckets != last.buckets:
+        # UCB flips between a few sets of weights for ever, so an earlier epoch is used again.
+        same = {"phase": experiment.phase, "traffic": last.traffic, "buckets": buckets}
+        earlier = Epoch.objects.filter(**same).last()
+        _serve(earlier or Epoch.objects.create(cause=Epoch.Cause.LEARNING, **same))
+        touch(phase_id=experiment.phase.pk)
+        notify("learnt", experiment.pk)
+
+
+def _serving(phase: Phase) -> Epoch | None:
+    return Epoch.objects.filter(pk__in=Phase.objects.filter(pk=phase.pk).values("epoch")).first()
+
+
+def _serve(epoch: Epoch) -> None:
+    epoch.phase.epoch = epoch
+    epoch.phase.save(update_fields=["epoch"])
 
 
 def epoch_buckets(experiment: Experiment) -> list[EpochBucket]:
@@ -53,16 +66,11 @@ def _entry(experiment: Experiment, bucket: Bucket) -> EpochBucket:
     return entry
 
 
-def _moved(old: list[EpochBucket], new: list[EpochBucket], is_edit: bool) -> bool:
-    if is_edit or len(old) != len(new):
-        return old != new
-    for before, after in zip(old, new, strict=True):
-        was, now = before["weights"] or {}, after["weights"] or {}
-        # Among many arms no single one has that much to lose.
-        enough = min(MIN_MOVE, 0.5 / max(len(now), 1))
-        if any(abs(now.get(arm, 0) - was.get(arm, 0)) >= enough for arm in {*was, *now}):
-            return True
-    return False
+def _moved(old: EpochBucket, new: EpochBucket) -> bool:
+    was, now = old["weights"] or {}, new["weights"] or {}
+    # Among many arms no single one has that much to lose.
+    enough = min(MIN_MOVE, 0.5 / max(len(now), 1))
+    return any(abs(now.get(arm, 0) - was.get(arm, 0)) >= enough for arm in {*was, *now})
 
 
 def phase_begin(experiment: Experiment, rollout: Rollout | None = None, share: float = 0) -> None:

@@ -11,8 +11,8 @@ from experiments import sql
 from experiments.learning.current import blank_policy, logged_as, save
 from experiments.measuring.definition import Definition
 from experiments.measuring.series import definition_of
-from experiments.models import Bucket, Epoch, Experiment, Metric, PolicyModel, Series
-from experiments.publishing import publish
+from experiments.models import Bucket, Experiment, Metric, PolicyModel, Series
+from experiments.publishing import publish_weights
 
 # Columns: arm, time, impressions, reward, squared reward. An epoch that began inside a slice is a
 # period of its own, so that the policy compares arms over times when their weights stood still.
@@ -43,7 +43,7 @@ def learn(experiment_id: int) -> None:
             if learns(bucket.policy):
                 rows = [row for one in series for row in _rows(one, bucket, buckets[0])]
                 _fit(experiment, bucket, metric, rows)
-        publish(experiment, Epoch.Cause.LEARNING)
+        publish_weights(experiment)
 
 
 def _rows(series: Series, bucket: Bucket, baseline: Bucket) -> list[tuple[Any, ...]]:

@@ -20,7 +20,7 @@ from experiments.measuring.series import definition_of
 from experiments.measuring.shapes import Results, SampleRatio, Summary
 from experiments.measuring.splits import Split, splits_of
 from experiments.measuring.tables import bucket_table
-from experiments.models import Bucket, Crossing, Epoch, Experiment, Phase, PolicyModel, Result
+from experiments.models import Bucket, Crossing, Experiment, Phase, PolicyModel, Result
 from experiments.publishing import publish
 from experiments.touches import absorbed_until
 
@@ -211,7 +211,7 @@ def _beaten(
 def _retire(bucket: Bucket, arms: list[str]) -> None:
     experiment = Experiment.objects.select_for_update(no_key=True).get(pk=bucket.experiment_id)
     PolicyModel.objects.update_or_create(bucket=bucket, defaults={"retired": arms})
-    publish(experiment, Epoch.Cause.EDIT)
+    publish(experiment)
 
 
 def _summary(results: Results) -> Summary:

@@ -56,6 +56,15 @@ def test_a_late_upload_corrects_the_results_and_the_policy():
     assert run.arm("b").weight > 0.9
 
 
+def test_weights_that_flip_back_use_their_earlier_epoch():
+    run = Run(buckets=[{"key": "all", "policy": {"name": "ucb"}}])
+    run.split({"a": 0, "b": 0})
+    for round_, arm in enumerate("ababab", 1):
+        run.event("click", names(arm, 150 * round_))
+        assert run.arm(arm).weight > 0.99
+    assert run.experiment.phase.epochs.count() == 3
+
+
 def test_a_reader_in_thirty_tests_converts_in_the_one_that_the_click_names():
     runs = [Run(f"headline-{number}") for number in range(30)]
     for run in runs:
@@ -72,20 +81,21 @@ def test_an_event_that_names_nothing_counts_in_every_sticky_experiment():
     assert [run.arm("a").clicks for run in runs] == [1, 1]
 
 
-def test_a_unit_with_very_many_events_is_right_and_holds_nobody_up():
+@pytest.mark.parametrize("many", [25_000, pytest.param(10**6, marks=pytest.mark.slow)])
+def test_a_unit_with_very_many_events_is_right_and_holds_nobody_up(many):
     run = Run(metrics=[metric("count", "click")])
     run.expose("bot", "a")
     run.expose("person", "b")
     run.event("click", "bot")
     sql.execute(
         "INSERT INTO event (project_id, at, unit, name) "
-        "SELECT project_id, at, unit, name FROM event, generate_series(2, 50000)"
+        f"SELECT project_id, at, unit, name FROM event, generate_series(2, {many})"
     )
-    assert run.comparison().baseline_mean == 50_000
+    assert run.comparison().baseline_mean == many
     run.event("click", ["bot", "person"])
     assert run.comparison().variant_mean == 1
     sql.execute("UPDATE touch SET due = now() - interval '1 second'")
-    assert run.comparison().baseline_mean == 50_001
+    assert run.comparison().baseline_mean == many + 1
 
 
 def test_open_windows_are_in_the_counts_but_not_in_the_verdict():

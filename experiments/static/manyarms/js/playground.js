@@ -25,7 +25,7 @@ function show() {
   })));
   fill("regret", Object.entries(story.frames).flatMap(([name, frames]) =>
     frames.slice(0, at + 1).map(({ regret }, i) => (
-      { policy: name, regret, visitors: i * story.step, width: name === policy.value ? 4 : 1.5 }
+      { policy: name, regret, visitors: i * story.step, chosen: name === policy.value }
     ))));
   score.value = `${(at * story.step).toLocaleString("en-GB")} visitors, ${frame.clicks} clicks`;
   for (const text of form.querySelectorAll("[data-about]")) {
