@@ -175,7 +175,7 @@ class Pool:
 
     def arm(self, place: int) -> Arm:
         """The stored arm, with the categories and features that this request gave it."""
-        row = self.rows[place]
+        row: int = self.rows.item(place)
         if self.offered is None:
             return self.table.arms[row]
         offered = self.offered[place]

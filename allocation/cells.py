@@ -37,11 +37,11 @@ class Cells(NamedTuple):
 
     @property
     def position(self) -> Ints:
-        return (self.key >> _ARM_BITS) & (2**_POSITION_BITS - 1)
+        return (self.key >> _ARM_BITS) & ((1 << _POSITION_BITS) - 1)
 
     @property
     def arm(self) -> Ints:
-        return self.key & (2**_ARM_BITS - 1)
+        return self.key & ((1 << _ARM_BITS) - 1)
 
     def only(self, keep: Mask) -> "Cells":
         return Cells(self.key[keep], self.sums[:, keep])

@@ -5,7 +5,7 @@ whose clicks are still to come gets a low factor, as does a quiet night, so neit
 the arms that happened to be shown in it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> Fit:
         weight = by_period.weight(expected, period_total) if by_period else np.ones(len(arm))
         if by_position:
             expected = exposure * cell_rate
-            position_total = np.bincount(position, expected) + POSITION_PRIOR * click
+            position_total: Any = np.bincount(position, expected) + POSITION_PRIOR * click
             position_factor = position_reward / position_total
             exposure *= position_factor[position]
             position_factor /= position_factor[top]

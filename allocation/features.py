@@ -135,6 +135,8 @@ class Inferred(Encoder):
 
     def __init__(self, limit: int, values_per_field: int, state: Any = None) -> None:
         self.limit, self.values_per_field = limit, values_per_field
+        self._origins: list[float]
+        self._values: dict[str, int]
         self.names, self._origins, self._values = state or ([], [], {})
         self._missed = False
         self.scaled = []
@@ -148,7 +150,7 @@ class Inferred(Encoder):
         return [f"{n} from {o}" if o else n for n, o in zip(self.names, self._origins, strict=True)]
 
     def raw(self, x: Floats) -> Floats:
-        return x + np.array(self._origins)
+        return x + np.array(self._origins, np.float64)
 
     def encode_known(self, records: Sequence[Any] | Floats) -> Floats | None:
         self._missed = False

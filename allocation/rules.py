@@ -54,7 +54,8 @@ def probability_best(mean: Floats, spread: Floats) -> Floats:
     hazard = log_below[:, 1:] - log_below[:, :-1]
     below = np.exp(log_below.sum(axis=0))
     best: Floats = hazard @ ((below[1:] - below[:-1]) / (hazard.sum(axis=0) + 1e-300))
-    return best / best.sum()
+    best /= best.sum()
+    return best
 
 
 def _probability_next(mean: Floats, spread: Floats, slots: int) -> Floats:

@@ -36,4 +36,5 @@ class Likeness:
         if self.size and isinstance(arm.features, list) and len(arm.features) == self.size:
             cosine: Floats = np.nan_to_num(self.vectors @ unit_vectors(arm.features)).clip(0, 1)
             return cosine
-        return np.array([jaccard(kind, arm.categories) for kind in self.kinds])[self.kind]
+        shared: Floats = np.array([jaccard(kind, arm.categories) for kind in self.kinds])
+        return shared.take(self.kind)

@@ -95,11 +95,14 @@ def classification(data, name):
     return (numbers - numbers.mean(axis=0)) / numbers.std(axis=0), labels
 
 
-def ask_peers(script, jobs):
+def ask_peers(script, jobs, python=None):
     with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
         file.write(pickle.dumps(jobs))
         file.flush()
-        command = [peer_python("bandits", PACKAGES), Path(games.__file__).with_name(script)]
+        command = [
+            python or peer_python("bandits", PACKAGES),
+            Path(games.__file__).with_name(script),
+        ]
         return json.loads(subprocess.check_output([*command, file.name]).splitlines()[-1])
 
 

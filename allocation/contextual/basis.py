@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.cluster.vq import vq
 from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial.distance import pdist
@@ -29,7 +30,7 @@ class Ranges:
     def keep_columns(self, sources: Ints) -> None:
         self.table = np.pad(self.table, ((0, 0), (0, 1))).take(sources, 1)
 
-    def add(self, x: Floats, shown: Floats) -> None:
+    def add(self, x: Floats, shown: NDArray[Any]) -> None:
         if not len(x):
             return
         low, high, total, total_sq, used = self.table

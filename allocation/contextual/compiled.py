@@ -22,7 +22,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    options = {"fastmath": {"contract", "reassoc", "nsz"}, "nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {
+        "fastmath": {"contract", "reassoc", "nsz"},
+        "nogil": True,
+        "error_model": "numpy",
+    }
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Nowhere to keep the cache, as in a read-only container.

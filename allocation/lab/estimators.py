@@ -45,7 +45,9 @@ class Sums:
         self.products += terms @ terms.T
         self.shown += play.shown
         distances = play.distances
-        self.counts += weight @ weight, np.count_nonzero(kept), sum(distances), len(distances)
+        self.counts += np.array(
+            [weight @ weight, np.count_nonzero(kept), sum(distances), len(distances)]
+        )
 
     def figures(self, log: Log, with_model: bool) -> Figures:
         totals, (weight_sq, matched, distance, slates) = self.products[ONE], self.counts

@@ -228,7 +228,8 @@ class _Offers:
         self.offered = np.pad(self.offered, (0, arms - len(self.offered)))
         room = (0, arms - len(self.taken)), (0, log.depth + 1 - self.taken.shape[1])
         self.taken = np.pad(self.taken, room)
-        np.add.at(self.taken, (rows.arm, 1 if rows.position is None else rows.position), 1)
+        position = np.ones_like(rows.arm) if rows.position is None else rows.position
+        np.add.at(self.taken, (rows.arm, position), 1)
         listed = [] if rows.candidates is None else [rows.candidates[row] for row in starts]
         for candidates in filter(None, listed):
             keys = (arm if isinstance(arm, str) else arm.key for arm in candidates)

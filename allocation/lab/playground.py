@@ -9,14 +9,16 @@ from allocation.lab.simulation import World, steps
 from allocation.policy import make_policy
 
 FRAMES, VISITORS_PER_FRAME = 80, 25
-WORLD = World(
-    arms=["Match report", "Album review", "Market news", "Recipe"],
-    audiences={
-        "Sports fans": [0.36, 0.10, 0.08, 0.22],
-        "Music lovers": [0.06, 0.36, 0.08, 0.22],
-        "Commuters": [0.09, 0.08, 0.14, 0.26],
-    },
-)
+ARMS = ["Match report", "Album review", "Market news", "Recipe"]
+READERS = ("Sports fans", "Music lovers", "Commuters")
+_RATES = {
+    "alike": [[0.20, 0.15, 0.09, 0.28]] * 3,
+    "different": [[0.36, 0.10, 0.08, 0.22], [0.06, 0.36, 0.08, 0.22], [0.09, 0.08, 0.14, 0.26]],
+}
+WORLDS = {
+    tastes: World(arms=ARMS, audiences=dict(zip(READERS, rates, strict=True)))
+    for tastes, rates in _RATES.items()
+}
 # Without the floor, so that each shows its own character.
 POLICIES: dict[str, dict[str, Any]] = {
     "Greedy": {"name": "epsilon_greedy", "epsilon": 0, "floor": 0},
@@ -28,13 +30,13 @@ POLICIES: dict[str, dict[str, Any]] = {
 
 
 @lru_cache(maxsize=8)
-def frames(seed: int) -> dict[str, list[dict[str, Any]]]:
+def frames(tastes: str, seed: int) -> dict[str, list[dict[str, Any]]]:
     """For each policy, its state before any visitor and after each batch of them."""
-    return {label: _frames_of(spec, seed) for label, spec in POLICIES.items()}
+    return {label: _frames_of(spec, WORLDS[tastes], seed) for label, spec in POLICIES.items()}
 
 
-def _frames_of(spec: dict[str, Any], seed: int) -> list[dict[str, Any]]:
-    policy, lost, clicks = make_policy(arms=WORLD.keys(), seed=seed, **spec), 0.0, 0
+def _frames_of(spec: dict[str, Any], world: World, seed: int) -> list[dict[str, Any]]:
+    policy, lost, clicks = make_policy(arms=ARMS, seed=seed, **spec), 0.0, 0
 
     def frame() -> dict[str, Any]:
         by_key = {arm["key"]: arm for arm in policy.describe()["arms"]}
@@ -43,13 +45,13 @@ def _frames_of(spec: dict[str, Any], seed: int) -> list[dict[str, Any]]:
         return {
             "beliefs": np.round(beliefs, 4).tolist(),
             "bounds": [arm["bound"] and round(arm["bound"], 4) for arm in arms],
-            "weights": policy.probabilities(WORLD.contexts()).round(3).tolist(),
+            "weights": policy.probabilities(world.contexts()).round(3).tolist(),
             "regret": round(lost, 1),
             "clicks": clicks,
         }
 
     found = [frame()]
-    for step in steps(policy, WORLD, FRAMES * VISITORS_PER_FRAME, VISITORS_PER_FRAME, seed):
+    for step in steps(policy, world, FRAMES * VISITORS_PER_FRAME, VISITORS_PER_FRAME, seed):
         lost, clicks = lost + float(step.regret.sum()), clicks + int(step.reward.sum())
         found.append(frame())
     return found

@@ -56,9 +56,9 @@ def play(policy: Policy, log: Log, rows: Rows, expectation: Expectation | None) 
     if expectation is not None:
         table = expectation.table
         if min(len(weights), len(table)) <= log.depth + 2:
-            direct = (weights @ table.T)[index, expectation.index]
+            direct = (weights @ table.T)[index, expectation.place]
         else:
-            direct = np.einsum("ij,ij->i", weights[index], table[expectation.index])
+            direct = np.einsum("ij,ij->i", weights[index], table[expectation.place])
         direct = direct * expectation.factor
     shown = np.bincount(index, minlength=len(weights)) @ weights
     return Play(weights[index, rows.arm], direct, shown, distances)
@@ -77,9 +77,9 @@ def _by_decision(policy: Policy, log: Log, rows: Rows, expectation: Expectation 
         slates.append(slate)
     filled = chosen >= 0
     direct = None if expectation is None else expectation.of(chosen) * filled
-    shown = np.bincount(chosen[filled], minlength=len(log.arms)) * 1.0
+    shown = np.bincount(chosen[filled], minlength=len(log.arms)).astype(float)
     sample = slates[:: len(slates) // SAMPLED_SLATES or 1]
-    return Play((chosen == rows.arm) * 1.0, direct, shown, _distances(log, sample))
+    return Play((chosen == rows.arm).astype(float), direct, shown, _distances(log, sample))
 
 
 def _slate(policy: Policy, log: Log, candidates: Any, context: Context, now: float) -> list[int]:

@@ -63,7 +63,8 @@ def _play_through(
     seed: int,
     progress: Progress,
 ) -> None:
-    rng, rate = np.random.default_rng(seed), log.low_probability
+    # A stream of its own: a made-up log may have been drawn with this very seed.
+    rng, rate = np.random.default_rng([seed, *b"replay"]), log.low_probability
     window = min(batch / rate, log.size / MIN_LESSONS, MAX_WINDOW)
     if log.has_contexts:
         window = min(window, max(MAX_CELLS / 4 / len(log.arms), 1000))
@@ -161,5 +162,6 @@ def summary_of(log: Log) -> Summary:
         mean,
         log.binary,
         log.has_probabilities,
+        log.has_contexts,
         notes,
     )

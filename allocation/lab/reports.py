@@ -61,6 +61,7 @@ class Summary(Struct):
     mean: float
     binary: bool
     has_probabilities: bool
+    has_contexts: bool
     notes: list[str]
 
 

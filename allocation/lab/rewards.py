@@ -17,14 +17,14 @@ FIRST_LESSON, LESSON_GROWTH = 256, 1.5
 
 
 class Expectation(NamedTuple):
-    """Row i expects `table[index[i], arm] * factor[i]` of an arm in its context and position."""
+    """Row i expects `table[place[i], arm] * factor[i]` of an arm in its context and position."""
 
     table: Floats
-    index: Ints
+    place: Ints
     factor: Floats
 
     def of(self, arm: Ints) -> Floats:
-        expected: Floats = self.table[self.index, arm] * self.factor
+        expected: Floats = self.table[self.place, arm] * self.factor
         return expected
 
 

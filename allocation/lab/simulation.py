@@ -15,7 +15,7 @@ from allocation.types import Feedback, Floats, Ints, PolicyError
 MAX_ARMS, MAX_AUDIENCES, MAX_ROUNDS, MAX_RUNS, MAX_LESSONS = 1000, 20, 10**8, 1000, 5000
 POINTS = 50
 # A policy explores too much if that still costs it this share of what an even split loses.
-STILL_LOSING = 0.15
+STILL_LOSING = 0.3
 
 
 class World(Struct, forbid_unknown_fields=True, omit_defaults=True):

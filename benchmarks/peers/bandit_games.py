@@ -8,6 +8,7 @@ import time
 import numpy as np
 
 HEADLINE_ROUNDS, HEADLINE_BATCH = 100_000, 100
+REPLAY_BATCH = 100
 CLEAN_ROUNDS, CLEAN_BATCH = 8_000, 10
 CLICK_ROUNDS, CLICK_BATCH, CLICK_RATES = 40_000, 100, (0.01, 0.04)
 
@@ -58,3 +59,11 @@ def draw(weights, rng):
     """One column for each row of probabilities."""
     cumulative = np.cumsum(weights, axis=1)
     return (cumulative < rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)
+
+
+def uniform_log(arms, events, features=10):
+    """Contexts, evenly random arms, and clicks at about 5% that depend on both."""
+    rng = np.random.default_rng(12)
+    x, shown = rng.normal(size=(events, features)), rng.integers(arms, size=events)
+    taste = np.einsum("ij,ij->i", x, rng.normal(scale=0.1, size=(arms, features))[shown])
+    return x, shown, (rng.random(events) < 0.05 * np.exp(taste)) * 1

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from allocation.lab import Report, Simulation
+from allocation.lab import Estimate, Report, Simulation
 from experiments.dashboard.charts.theme import SERIES, Spec
 
 MEASURES = {"ilad": "Diversity within a list (ILAD)", "entropy": "Diversity (entropy, bits)"}
@@ -20,17 +20,15 @@ def _reward(report: Report, field: str) -> dict[str, Any]:
     }
 
 
+def _point(policy: str, found: Estimate) -> dict[str, Any]:
+    low, high = found.interval
+    return {"policy": policy, "value": found.value, "low": low, "high": high}
+
+
 def estimates(report: Report) -> Spec:
     """Each policy's best estimate with its interval, beside what the log really earned."""
     values = [
-        {
-            "policy": one.policy,
-            "value": found.value,
-            "low": found.interval[0],
-            "high": found.interval[1],
-        }
-        for one in report.policies
-        if (found := one.best or one.replay)
+        _point(one.policy, found) for one in report.policies if (found := one.best or one.replay)
     ]
     y = _LABEL | {"axis": {"labelLimit": 260}}
     return {
@@ -55,49 +53,45 @@ def estimates(report: Report) -> Spec:
 
 
 def frontier(report: Report) -> Spec:
-    """Drawn from the later part of the log; the colours were settled on the earlier part."""
-    kinds = ["On the frontier", "Beaten"]
+    """Drawn from the later part of the log. Policies that were beaten earlier are hollow."""
     values = [
-        {
-            "policy": one.policy,
-            "value": found.value,
-            "low": found.interval[0],
-            "high": found.interval[1],
-        }
+        _point(one.policy, found)
         | {"variety": getattr(one.later.diversity, report.measure)}
-        | {"kind": kinds[one.policy not in report.frontier]}
+        | {"chosen": one.policy in report.frontier}
         for one in report.policies
         if one.problem is None and (found := one.later.best)
     ]
     x = {"field": "variety", "type": "quantitative", "title": MEASURES[report.measure]}
     y = _reward(report, "value")
-    colour = {"field": "kind", "title": None, "scale": {"domain": kinds}}
-    chosen = [{"filter": {"field": "kind", "equal": kinds[0]}}]
+    tooltip = [
+        _LABEL | {"title": "Policy"},
+        {"field": "value", "title": y["title"], "format": y["axis"]["format"]},
+    ]
+    chosen, beaten = ([{"filter": {"field": "chosen", "equal": is_}}] for is_ in (True, False))
+    colour = _LABEL | {"legend": {"columns": 2, "labelLimit": 200}}
     return {
-        "height": 360,
+        "height": 380,
         "data": {"values": values},
-        "encoding": {"x": x | {"scale": {"zero": False, "padding": 40}, "axis": {"tickCount": 8}}},
+        "encoding": {"x": x | {"scale": {"zero": False, "padding": 16}, "axis": {"tickCount": 6}}},
         "layer": [
             {
-                "mark": {"type": "rule", "opacity": 0.45},
-                "encoding": {"y": _reward(report, "low"), "y2": {"field": "high"}, "color": colour},
-            },
-            {"transform": chosen, "mark": {"type": "line", "opacity": 0.5}, "encoding": {"y": y}},
-            {
-                "mark": {"type": "point", "filled": True, "size": 90, "opacity": 1},
-                "encoding": {
-                    "y": y,
-                    "color": colour,
-                    "tooltip": [
-                        _LABEL | {"title": "Policy"},
-                        {"field": "value", "title": y["title"], "format": y["axis"]["format"]},
-                    ],
-                },
+                "mark": {"type": "rule", "opacity": 0.4},
+                "encoding": {"y": _reward(report, "low"), "y2": {"field": "high"}},
             },
             {
                 "transform": chosen,
-                "mark": {"type": "text", "align": "left", "dx": 8, "dy": -9, "limit": 220},
-                "encoding": {"y": y, "text": _LABEL},
+                "mark": {"type": "line", "color": SERIES[-1], "opacity": 0.6},
+                "encoding": {"y": y},
+            },
+            {
+                "transform": beaten,
+                "mark": {"type": "point", "color": SERIES[-1], "size": 50},
+                "encoding": {"y": y, "tooltip": tooltip},
+            },
+            {
+                "transform": chosen,
+                "mark": {"type": "point", "filled": True, "size": 110, "opacity": 1},
+                "encoding": {"y": y, "color": colour, "tooltip": tooltip},
             },
         ],
     }
@@ -189,8 +183,7 @@ def playground(policies: list[str], visitors: int, most_lost: float) -> dict[str
                 "y": {"field": "regret", "type": "quantitative", "title": "Clicks lost"}
                 | {"scale": {"domain": [0, most_lost], "nice": True}},
                 "color": _LABEL | {"scale": {"domain": policies}},
-                "strokeWidth": {"field": "width", "type": "quantitative", "scale": None},
-                "detail": {"field": "policy"},
+                "opacity": {"condition": {"test": "datum.chosen", "value": 1}, "value": 0.35},
             },
         },
     }

@@ -98,14 +98,13 @@ def draft_from(*, job: Job, spec: DraftSpec, actor: Actor) -> Experiment:
     labels = list(dict.fromkeys(spec.policies or suggested(replayed.report)))
     if not labels or not known.keys() >= set(labels):
         raise Refused("policies", "Choose at least one of the policies that were replayed.")
-    key = spec.key or _free_key(job)
+    key, log = spec.key or _free_key(job), replayed.report.log
     data: dict[str, Any] = {"key": key, "arms": replayed.arms}
-    data["mode"] = "per_request" if replayed.report.log.depth > 1 else "sticky"
     present = {"name": "fixed"}
     if job.experiment:
         data = clone_of(job.experiment, key) | {"local": False, "overrides": {}, "name": ""}
         present = _present_policy(job.experiment)
-    elif not all(_suits_sticky(known[label]) for label in labels):
+    elif log.depth > 1 or log.has_contexts or not all(_suits_sticky(known[p]) for p in labels):
         data["mode"] = "per_request"
     data["description"] = f"Settings chosen in the lab, on {job.params['source']}."
     buckets = {"present": present} | {label[:100]: known[label] for label in labels}

@@ -62,7 +62,7 @@ def log_of(
     log = _blank_log(experiment, live)
     until = now - timedelta(seconds=metric.window_seconds)
     buckets = _buckets(experiment, bucket, log)
-    params = {"series": series.pk, "phase": series.phase_id, "buckets": buckets}
+    params: dict[str, Any] = {"series": series.pk, "phase": series.phase_id, "buckets": buckets}
     params["until"] = until if live else datetime.max.replace(tzinfo=now.tzinfo)
     for batch in sql.batches(_EXPOSURES if experiment.sticky else _DECISIONS, params, 5000):
         log.add(_rows(batch, log, metric))

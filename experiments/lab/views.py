@@ -121,11 +121,12 @@ def export(request: ProjectRequest, experiment: Experiment, name: str) -> HttpRe
 def playground(request: ProjectRequest, project: Project) -> HttpResponse:
     text = request.GET.get("seed", "")
     seed = int(text[:6]) if text.isdecimal() else 1
-    frames, rates = game.frames(seed), game.WORLD.table()
+    tastes = "different" if request.GET.get("tastes") == "different" else "alike"
+    frames, rates = game.frames(tastes, seed), game.WORLDS[tastes].table()
     most_lost = max(own[-1]["regret"] for own in frames.values())
     story = {
-        "arms": game.WORLD.keys(),
-        "audiences": list(game.WORLD.audiences or ()),
+        "arms": game.ARMS,
+        "audiences": game.READERS,
         "truth": rates.mean(axis=0).tolist(),
         "best": np.argmax(rates, axis=1).tolist(),
         "step": game.VISITORS_PER_FRAME,
@@ -133,4 +134,4 @@ def playground(request: ProjectRequest, project: Project) -> HttpResponse:
     }
     specs = charts.playground(list(frames), game.FRAMES * game.VISITORS_PER_FRAME, most_lost)
     context = {"tab": "playground", "story": story, "charts": specs, "last": game.FRAMES}
-    return render(request, "lab/playground.html", context | {"next_seed": seed + 1})
+    return render(request, "lab/playground.html", context | {"seed": seed, "tastes": tastes})

@@ -207,6 +207,6 @@ def test_an_impossible_world_is_refused(world):
 
 
 def test_in_the_playground_only_linucb_gives_each_reader_their_own_story():
-    last = {label: own[-1] for label, own in frames(1).items()}
+    last = {label: own[-1] for label, own in frames("different", 1).items()}
     assert np.argmax(last["LinUCB"]["weights"], axis=1).tolist() == [0, 1, 3]
     assert min(last, key=lambda label: last[label]["regret"]) == "LinUCB"

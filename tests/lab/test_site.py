@@ -137,7 +137,6 @@ def test_cancelling_stops_a_replay_and_its_parts(feed, monkeypatch):
         return log_of(*arguments)
 
     monkeypatch.setattr(work, "log_of", cancelled_meanwhile)
-    monkeypatch.setattr(sql, "aside", lambda work: work())
     job = replay_of(feed, GRID)
     assert (job.state, job.result, Job.objects.count()) == ("cancelled", None, 1)
 
@@ -158,7 +157,8 @@ def test_viewers_and_outsiders_start_nothing_and_bad_settings_are_explained(feed
 
 
 @pytest.fixture(autouse=True)
-def no_broker(monkeypatch):
+def inside_the_tests_transaction(monkeypatch):
+    monkeypatch.setattr(sql, "aside", lambda work: work())
     monkeypatch.setattr(jobs, "send", lambda job_id: None)
 
 
@@ -179,10 +179,13 @@ def test_the_whole_loop_through_the_api_and_real_workers(site):
     assert (refused.status_code, "between 0 and 1" in refused.text) == (400, True)
 
 
+@pytest.mark.slow
 def test_the_playground_steps_and_a_simulation_draws_its_curves(site, page):
     page.goto(site.sign_in_link())
     page.get_by_role("link", name="Lab", exact=True).click()
     page.get_by_role("link", name="Playground").click()
+    page.get_by_role("link", name="different tastes").click()
+    page.wait_for_selector("#chart-choices .marks")
     page.get_by_role("button", name="Step").click()
     expect(page.locator("output")).to_contain_text("25 visitors")
     page.get_by_label("LinUCB").check()
