@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 
 from experiments.stats import Cell, boundary, compare, estimate, holm
