@@ -112,7 +112,7 @@ def test_a_grid_prints_its_frontier_and_plots_it(csv, tmp_path):
     result = manyarms("replay", csv, *COLUMNS, "--policy", "ucb:c=0.1,1,10", "--plot", plot)
     assert "The frontier" in result.output
     assert "ucb:c=10" in result.output
-    assert "On the frontier" in plot.read_text()
+    assert "Diversity (entropy, bits)" in plot.read_text()
 
 
 def test_simulate_prints_regret_warns_and_plots(tmp_path):
