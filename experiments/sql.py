@@ -50,9 +50,10 @@ def batches(query: str, params: Params, size: int = 20_000) -> Iterator[list[tup
             yield list(batch)
 
 
-def lock(kind: Lock, key: int, *, wait: bool = True) -> bool:
+def lock(kind: Lock, key: int, *, wait: bool = True, shared: bool = False) -> bool:
     """Hold a lock until the transaction ends. False if it is taken and `wait` is off."""
     function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    function += "_shared" if shared else ""
     taken = value(f"SELECT {function}(%(key)s)", {"key": kind << 56 | key})
     return wait or bool(taken)
 
@@ -94,19 +95,23 @@ def snapshot() -> Iterator[None]:
 
 def use_indexes() -> None:
     """For this transaction. A new series has no statistics, so the planner would scan tables."""
-    execute("SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")
+    off = ("enable_seqscan", "enable_memoize", "jit")
+    execute("SET LOCAL work_mem = '64MB';" + "".join(f"SET LOCAL {name} = off;" for name in off))
 
 
 def aside(work: Callable[[], T]) -> T:
     """Run `work` outside the current transaction, if there is one."""
-    if not connection.in_atomic_block:
-        return work()
+    return side_by_side(work, 1)[0] if connection.in_atomic_block else work()
 
-    def on_another_connection() -> T:
+
+def side_by_side(work: Callable[[], T], count: int) -> list[T]:
+    """Run `work` on this many other connections at once."""
+
+    def on_another_connection(_: int) -> T:
         try:
             return work()
         finally:
             connection.close()
 
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(on_another_connection).result()
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(on_another_connection, range(count)))

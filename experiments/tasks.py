@@ -26,7 +26,7 @@ SCHEDULE: dict[str, dict[str, Any]] = {
 
 @shared_task(name="experiments.live.absorb")
 def absorb() -> None:
-    loop.absorb(ABSORB_SECONDS)
+    loop.absorb(ABSORB_SECONDS, paced=True)
 
 
 @shared_task(name="experiments.results")

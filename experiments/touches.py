@@ -58,20 +58,26 @@ def touch_query(
     return int(count or 0)
 
 
-def claim(phase_id: int | None, now: datetime, *, bulk: bool = False, limit: int) -> list[Touch]:
-    """Take the oldest touches, up to about `limit` units. A rollback gives them back."""
+def claim(
+    phase_id: int | None, now: datetime, *, limit: int, bulk_of: list[int] | None = None
+) -> list[Touch]:
+    """Take the oldest touches, up to about `limit` units. A rollback gives them back.
+
+    They are live ones, or with `bulk_of`, lots of a pass over all the units of those series.
+    """
     mine = "phase_id IS NULL" if phase_id is None else "phase_id = %(phase)s"
+    mine += " AND NOT bulk" if bulk_of is None else " AND bulk AND series_id = ANY(%(series)s)"
     found = sql.rows(
         f"""
         WITH free AS (
             SELECT id, size FROM touch
-            WHERE {mine} AND bulk = %(bulk)s AND (due IS NULL OR due <= %(now)s)
-            ORDER BY id LIMIT 5000 FOR UPDATE SKIP LOCKED)
+            WHERE {mine} AND (due IS NULL OR due <= %(now)s)
+            ORDER BY id LIMIT least(%(limit)s, 5000) FOR UPDATE SKIP LOCKED)
         DELETE FROM touch WHERE id = ANY(ARRAY(
             SELECT id FROM (SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM free) f
             WHERE before < %(limit)s))
         RETURNING project_id, experiment_id, series_id, since, due, units""",
-        {"phase": phase_id, "now": now, "bulk": bulk, "limit": limit},
+        {"phase": phase_id, "now": now, "series": bulk_of, "limit": limit},
     )
     return [Touch(*row) for row in found]
 

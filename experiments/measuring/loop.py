@@ -11,22 +11,23 @@ from experiments.learning import per_request, sticky
 from experiments.measuring.dispatch import dispatch
 from experiments.measuring.results import RETRY, compute, compute_due, record_failure
 from experiments.measuring.rollup import roll_up
-from experiments.models import Bucket, PolicyModel, Series
+from experiments.measuring.waiting import waiting_phases
+from experiments.models import Bucket, PolicyModel
 
 logger = logging.getLogger(__name__)
 
 
-def absorb(seconds: float) -> bool:
+def absorb(seconds: float, *, paced: bool = False) -> bool:
     """Work until nothing is waiting or the time is up. True if more is waiting."""
     deadline = time.monotonic() + seconds
-    while (more := _round()) and time.monotonic() < deadline:
+    while (more := _round(paced)) and time.monotonic() < deadline:
         pass
     return more
 
 
 def catch_up() -> None:
     """Do all the measuring that is due, here and now."""
-    while absorb(60) or _waiting_phases():
+    while absorb(60) or waiting_phases(timezone.now()):
         time.sleep(0.01)
     refit_stale()
     compute_due(rested=False)
@@ -42,9 +43,9 @@ def refit_stale() -> None:
             per_request.refit(bucket)
 
 
-def _round() -> bool:
+def _round(paced: bool) -> bool:
     more = dispatch(timezone.now())
-    for phase_id in _waiting_phases():
+    for phase_id in waiting_phases(timezone.now(), paced=paced):
         try:
             outcome = roll_up(phase_id, timezone.now())
             if outcome and outcome.changed and outcome.phase.experiment.sticky:
@@ -60,17 +61,6 @@ def _round() -> bool:
         else:
             more = more or bool(outcome and outcome.more)
     return more
-
-
-def _waiting_phases() -> list[int]:
-    now = timezone.now()
-    touched = sql.rows(
-        "SELECT phase_id FROM touch WHERE phase_id IS NOT NULL AND (due IS NULL OR due <= %(now)s) "
-        "GROUP BY 1 ORDER BY min(id)",
-        {"now": now},
-    )
-    closing = Series.objects.filter(next_close_at__lte=now).values_list("phase_id")
-    return list(dict.fromkeys(pk for (pk,) in [*touched, *closing] if pk))
 
 
 def finish_phase(phase_id: int, progress: Callable[[float], None]) -> None:

@@ -75,6 +75,10 @@ def _compute(phase_id: int, lease: datetime) -> None:
             "SELECT true FROM touch WHERE phase_id = %(phase)s AND failed LIMIT 1",
             {"phase": phase_id},
         )
+    if retired:
+        for bucket, arms in retired:
+            _retire(bucket, arms)
+        return _compute(phase_id, lease)
     rest = timedelta(seconds=min(REST * (time.monotonic() - began), LONGEST_REST))
     rollout = phase.rollout
     stage_end = rollout.next_stage_at if rollout and not phase.ended_at else None
@@ -98,8 +102,7 @@ def _compute(phase_id: int, lease: datetime) -> None:
         )
         history.record(phase, results, now)
         alerts.raise_for(phase, results)
-    for bucket, arms in retired:
-        _retire(bucket, arms)
+    return None
 
 
 def _results(

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F
 
 from experiments import sql
@@ -18,6 +19,8 @@ from experiments.touches import LATEST, Touch, absorbed_until, claim, touch, tou
 
 HEAVY_PAUSE = timedelta(seconds=15)
 MAX_HEAVY_UNITS = 1000
+BULK_THREADS = 2
+_BULK_SERIES = "SELECT DISTINCT series_id FROM touch WHERE phase_id = %(phase)s AND bulk"
 
 
 class Outcome(NamedTuple):
@@ -27,9 +30,22 @@ class Outcome(NamedTuple):
     more: bool
 
 
-@transaction.atomic
 def roll_up(phase_id: int, now: datetime) -> Outcome | None:
-    """One lot of live work and one of bulk work. None if another worker has the experiment.
+    """One lot of live work and some bulk work. None if another worker has the experiment."""
+    outcome, sharing = _in_turn(phase_id, now)
+    if outcome and sharing:
+        work = partial(_bulk_alongside, outcome.phase, sharing, now)
+        # Inside a caller's transaction, other connections would not see the touches.
+        done = [work()] if connection.in_atomic_block else sql.side_by_side(work, BULK_THREADS)
+        return outcome._replace(
+            changed=outcome.changed or any(done), more=outcome.more or any(done)
+        )
+    return outcome
+
+
+@transaction.atomic
+def _in_turn(phase_id: int, now: datetime) -> tuple[Outcome | None, list[Defined]]:
+    """The work that needs the experiment to itself, and the series with lots that can share it.
 
     Claiming, recomputing and adding are one transaction, so a crash loses and doubles nothing.
     """
@@ -37,9 +53,9 @@ def roll_up(phase_id: int, now: datetime) -> Outcome | None:
     experiment_id = phases.values_list("experiment_id", flat=True).first()
     if experiment_id is None:
         sql.execute("DELETE FROM touch WHERE phase_id = %(phase)s", {"phase": phase_id})
-        return None
+        return None, []
     if not sql.lock(sql.Lock.SUMS, experiment_id, wait=False):
-        return None
+        return None, []
     phase = phases.select_related("experiment").get()
     sql.use_indexes()
     defined = sync(phase, now)
@@ -48,20 +64,43 @@ def roll_up(phase_id: int, now: datetime) -> Outcome | None:
     # After the claim, or the touches in hand would hold the windows open.
     if _close_windows(phase, defined, now):
         live += claim(phase_id, now, limit=limit)
-    bulk = claim(phase_id, now, bulk=True, limit=1)
     _absorb(phase, defined, _without_heavy_units(phase, defined, live, now))
-    _absorb(phase, defined, bulk)
-    for one in bulk:
-        built = F("units_built") + len(one.units)
-        Series.objects.filter(pk=one.series_id or 0).update(units_built=built)
+    waiting = {pk for (pk,) in sql.rows(_BULK_SERIES, {"phase": phase_id})}
+    busy = [(series, definition) for series, definition in defined if series.pk in waiting]
+    bulk = _bulk(phase, [pair for pair in busy if pair[1].by_showing], now)
     for series, definition in defined:
         _note_next_close(phase, series, definition)
     mark_due(phase_id, now)
     size = sum(len(one.units) for one in live)
-    more = bool(bulk) or size >= limit
-    if bulk and any(series.refresh or definition.cap_percentile for series, definition in defined):
+    if busy and any(series.refresh or definition.cap_percentile for series, definition in defined):
         touch(phase_id=phase_id)
-    return Outcome(phase, bool(size or bulk), more)
+    outcome = Outcome(phase, bool(size or bulk), bulk or size >= limit)
+    return outcome, [pair for pair in busy if not pair[1].by_showing]
+
+
+@transaction.atomic
+def _bulk_alongside(phase: Phase, defined: list[Defined], now: datetime) -> bool:
+    """A series' lots share no unit, so they need only keep live work out."""
+    if not sql.lock(sql.Lock.SUMS, phase.experiment_id, wait=False, shared=True):
+        return False
+    sql.use_indexes()
+    # Read again under the lock: another worker may have fixed a cap, or ended the phase.
+    phase = Phase.objects.select_related("experiment").get(pk=phase.pk)
+    current = phase.series.in_bulk([series.pk for series, _ in defined])
+    done = _bulk(phase, [(current[s.pk], d) for s, d in defined if s.pk in current], now)
+    mark_due(phase.pk, now)
+    return done
+
+
+def _bulk(phase: Phase, defined: list[Defined], now: datetime) -> bool:
+    if not defined:
+        return False
+    lots = claim(phase.pk, now, limit=1, bulk_of=[series.pk for series, _ in defined])
+    _absorb(phase, defined, lots, widen=False)
+    for lot in lots:
+        built = F("units_built") + len(lot.units)
+        Series.objects.filter(pk=lot.series_id or 0).update(units_built=built)
+    return bool(lots)
 
 
 def mark_due(phase_id: int, now: datetime) -> None:
@@ -73,14 +112,16 @@ def mark_due(phase_id: int, now: datetime) -> None:
     )
 
 
-def _absorb(phase: Phase, defined: list[Defined], touches: list[Touch]) -> None:
+def _absorb(
+    phase: Phase, defined: list[Defined], touches: list[Touch], *, widen: bool = True
+) -> None:
     shared: Scope | None = None
     for series, definition in defined:
         mine = [one for one in touches if one.units and one.series_id in (None, series.pk)]
         if not mine:
             continue
         if any(one.series_id for one in mine):
-            scope = scope_of(phase, _earliest(mine))
+            scope = scope_of(phase, _earliest(mine), widen=widen)
         else:
             scope = shared = shared or scope_of(phase, _earliest(mine))
         if definition.by_showing:

@@ -26,12 +26,12 @@ class Standing(IntEnum):
 # LATERAL with LIMIT forces one probe per unit, whatever the planner believes of the phase's size.
 SCOPE = """
 scope AS (
-    SELECT e.*, coalesce(s.standing, 2) AS standing, coalesce(s.ids, ARRAY[e.unit]) AS ids
-    FROM unnest(%(units)s::text[]) AS t(unit)
+    SELECT e.*, t.standing, t.ids
+    FROM (SELECT unit, 2 AS standing, ARRAY[unit] AS ids FROM unnest(%(units)s::text[]) AS unit
+          UNION ALL
+          SELECT * FROM json_to_recordset(%(special)s) AS s(unit text, standing int, ids text[])) t
     CROSS JOIN LATERAL (SELECT unit, epoch_id, at, bucket, arm FROM exposure
-                        WHERE unit = t.unit AND phase_id = %(phase)s LIMIT 1) e
-    LEFT JOIN json_to_recordset(%(special)s) AS s(unit text, standing int, ids text[])
-        ON s.unit = e.unit)
+                        WHERE unit = t.unit AND phase_id = %(phase)s LIMIT 1) e)
 """
 
 
@@ -43,8 +43,9 @@ class Scope:
     params: dict[str, Any]
 
 
-def scope_of(phase: Phase, since: dict[str, datetime]) -> Scope:
-    experiment = phase.experiment
+def scope_of(phase: Phase, since: dict[str, datetime], *, widen: bool = True) -> Scope:
+    """With `widen`, other ids of the same units are recomputed too."""
+    experiment, given = phase.experiment, since
     groups = [] if experiment.local else alias_groups(experiment.project_id, list(since))
     since = dict(since)
     for group in groups:
@@ -58,13 +59,18 @@ def scope_of(phase: Phase, since: dict[str, datetime]) -> Scope:
         for rank, (_, unit) in enumerate(members):
             standing = Standing.MERGED if rank else Standing.ENROLLED
             special[unit] = (standing if excluded.isdisjoint(group) else Standing.EXCLUDED, group)
-    rows = [{"unit": unit, "standing": s, "ids": ids} for unit, (s, ids) in special.items()]
+    rows = [
+        {"unit": unit, "standing": standing, "ids": ids}
+        for unit, (standing, ids) in special.items()
+        if widen or unit in given
+    ]
+    units = units if widen else sorted(given)
     params = {
         "project": experiment.project_id,
         "experiment": experiment.pk,
         "phase": phase.pk,
         "ended": phase.ended_at or LATEST,
-        "units": sql.as_array(units),
+        "units": sql.as_array([unit for unit in units if unit not in special]),
         "special": sql.as_json(rows),
     }
     return Scope(phase, since, params)

@@ -86,6 +86,8 @@ def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: d
 
 
 def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
+    # One pass at a time, since its lots are worked on side by side.
+    sql.execute("DELETE FROM touch WHERE series_id = %(series)s AND bulk", {"series": series.pk})
     return touch_query(
         "SELECT unit FROM exposure WHERE phase_id = %(phase)s",
         {"phase": phase.pk},

@@ -20,6 +20,8 @@ class SumTable:
         return (
             f"INSERT INTO {self.name} AS old ({keys}, {', '.join(self.sums)}) "
             f"SELECT %(series)s, * FROM ({select}) added "
+            # In order, so that two lots that add at once cannot deadlock.
+            f"ORDER BY {', '.join(str(n + 2) for n in range(len(self.keys)))} "
             f"ON CONFLICT ({keys}) DO UPDATE SET {updates}"
         )
 
@@ -44,18 +46,21 @@ def _columns(prefix: str = "") -> str:
     return ", ".join(prefix + column for column in _VALUE)
 
 
-# Equal values are counted first, since most units share a few and numeric arithmetic is slow.
+# Numeric arithmetic is slow, so terms that are usually 0 or 1 are not multiplied out.
 _CELLS = CELL.add("""
     SELECT slice, epoch_id, bucket, arm,
         sum(k * (standing >= 1)::int), sum(k * (standing >= 2)::int), sum(k * (standing = 3)::int),
-        sum(k * (y <> 0)::int), sum(late), sum(unmatched),
-        sum(k * y), sum(k * y * y), sum(k * d), sum(k * d * d), sum(k * y * d),
-        sum(k * x), sum(k * x * x), sum(k * x * y)
-    FROM (SELECT slice, epoch_id, bucket, arm, standing,
-                 signed.y::numeric, signed.d::numeric, signed.x::numeric, sum(sign) AS k,
-                 sum(sign * late) AS late, sum(sign * unmatched) AS unmatched
-          FROM signed
-          GROUP BY slice, epoch_id, bucket, arm, standing, signed.y, signed.d, signed.x) alike
+        sum(k * (y IS NOT NULL)::int), sum(k * late), sum(k * unmatched),
+        coalesce(sum(ky), 0), coalesce(sum(ky * y), 0),
+        sum(k * one::int) + coalesce(sum(k * d), 0),
+        sum(k * one::int) + coalesce(sum(k * d * d), 0),
+        coalesce(sum(CASE WHEN one THEN ky ELSE ky * d END), 0),
+        coalesce(sum(k * x), 0), coalesce(sum(k * x * x), 0), coalesce(sum(ky * x), 0)
+    FROM (SELECT *, CASE WHEN k = 1 THEN y ELSE -y END AS ky FROM (
+        SELECT slice, epoch_id, bucket, arm, standing, late, unmatched, sign AS k, d = 1 AS one,
+            nullif(y, 0)::numeric AS y, nullif(nullif(d, 1), 0)::numeric AS d,
+            nullif(x, 0)::numeric AS x
+        FROM signed OFFSET 0) converted) terms
     GROUP BY slice, epoch_id, bucket, arm""")
 
 # What a row's `bins` and `d` add to each bin: see `stats.Histogram`.
@@ -87,7 +92,7 @@ def store_units(fresh: str, params: sql.Params, *, with_bins: bool = False) -> l
                 OR events > {HEAVY_EVENTS}),
         updated AS (
             UPDATE unit_value SET ({_columns()}) = ({_columns("changed.")})
-            FROM changed WHERE unit_value.ctid = changed.place),
+            FROM changed WHERE unit_value.ctid = changed.place AND changed.place IS NOT NULL),
         inserted AS (
             INSERT INTO unit_value (series_id, unit, {_columns()})
             SELECT %(series)s, unit, {_columns()} FROM changed WHERE place IS NULL),

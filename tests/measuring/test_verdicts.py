@@ -176,7 +176,6 @@ def test_a_metric_that_goes_silent_is_reported():
 def test_best_arm_retires_losers_and_names_the_last_one_left():
     run = Run(arms="abc", buckets=[{"key": "all", "policy": {"name": "best_arm"}}])
     run.split({"a": 50, "b": 300, "c": 290})
-    run.results()
     assert [arm.retired for arm in run.results().buckets[0].arms] == [True, False, False]
     assert run.arm("a").weight < 0.01
     assert run.results().headline.winner is None
