@@ -30,7 +30,7 @@ from tests.support.waiting import wait_until
 
 ROUNDS, SECONDS = 3, 4
 EXPERIMENTS, STORED = 200, 10_000_000
-EVENTS, BATCH, SENDERS, READERS = 200_000, 1000, 4, 50_000
+EVENTS, BATCH, SENDERS, READERS = 200_000, 1000, 16, 50_000
 BURSTS = 20
 
 
@@ -109,8 +109,9 @@ def scale(site: Site, report: Report, small: float, peer_p99: float) -> None:
     with psycopg.connect(site.database_url, autocommit=True) as connection:
         connection.execute("VACUUM ANALYZE exposure")
     name = f"assign among {EXPERIMENTS} experiments and {STORED:,} exposures"
-    found = alternately(site, {name: lambda seconds: assign_load(site, keys, seconds)})
-    rate, p99 = show(report, name, found[name])
+    # The worker takes the experiments in turns. It gets no rest, and a whole lap before the rounds.
+    assign_load(site, keys, 20)
+    rate, p99 = show(report, name, [assign_load(site, keys) for _ in range(ROUNDS)])
     report.add("that rate over the empty site's", rate / small, "×", at_least=0.75)
     report.add("that p99 over Unleash's", p99 / peer_p99, "×", at_most=1)
 
@@ -223,6 +224,7 @@ def main() -> None:
         if "scale" in parts:
             scale(site, report, ours, peer_p99)
     report.note(f"Rates are medians of {ROUNDS} rounds. wrk uses 64 connections.")
+    report.note(f"Events come from {SENDERS} senders, for units that the worker is measuring.")
     report.finish()
 
 

@@ -67,6 +67,8 @@ def run_worker(queue: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     live = queue == "live"
+    if not live:
+        os.nice(10)  # Results, mail and jobs give way to serving and learning on a busy machine.
     worker = app.WorkController(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
         queues=[queue],
