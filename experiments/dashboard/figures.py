@@ -52,6 +52,11 @@ def lift(value: Figure) -> str:
     return _minus(f"{value:+,.{0 if abs(value) >= 1 else 1}%}")
 
 
+def points(value: float | None) -> str:
+    """A difference between two rates."""
+    return MISSING if value is None else _minus(f"{value * 100:+#.3g}".rstrip(".") + " points")
+
+
 def span(ends: Sequence[float] | None, write: Callable[[float], str] = number) -> str:
     return f"{write(ends[0])} to {write(ends[1])}" if ends else ""
 

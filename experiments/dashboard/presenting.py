@@ -126,7 +126,9 @@ def metric_lines(results: Results, metrics: list[Metric]) -> dict[str, Any]:
     }
 
 
-def all_charts(experiment: Experiment, phase: Phase | None, results: Results) -> dict[str, Any]:
+def all_charts(
+    experiment: Experiment, phase: Phase | None, results: Results, rate: str
+) -> dict[str, Any]:
     moments = moments_of(phase) if phase else []
     times = [moment.at for moment in moments] + [period.start for period in results.periods]
     if not times or not any(bucket.impressions for bucket in results.buckets):
@@ -138,11 +140,12 @@ def all_charts(experiment: Experiment, phase: Phase | None, results: Results) ->
     groups: list[Any] = results.buckets if len(results.buckets) > 1 else first.arms
     learning = [bucket for bucket in results.buckets if bucket.model] or results.buckets[:1]
     over_time = [
-        (f"Weights in {b.key}", line.weights(moments, b)) for b in learning[:WEIGHT_CHARTS]
+        (f"Weights in {b.key}" if results.buckets[1:] else "Weights", line.weights(moments, b))
+        for b in learning[:WEIGHT_CHARTS]
     ]
     over_time += [
-        ("CTR so far", line.cumulative_ctr(moments, results)),
-        ("CTR by period", line.period_ctr(results)),
+        (f"{rate} so far", line.cumulative_ctr(moments, results)),
+        (f"{rate} by period", line.period_ctr(results)),
         ("Lift, with its interval", line.lift(moments, [group.key for group in groups])),
     ]
     others = [

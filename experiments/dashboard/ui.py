@@ -165,8 +165,7 @@ def lift_bar(comparison: Any, reach: float) -> dict[str, Any]:
 @register.filter
 def mean_of(value: float | None, metric: Any) -> str:
     """A metric's value, as a percentage where it is a rate."""
-    is_rate = metric.kind in ("ctr", "conversion", "retention")
-    return figures.percent(value) if is_rate else figures.number(value)
+    return figures.percent(value) if metric and metric.is_rate else figures.number(value)
 
 
 @register.filter

@@ -1,7 +1,9 @@
 """The verdict in one sentence, with what to do next."""
 
+from collections.abc import Callable
+
 from experiments.dashboard import figures
-from experiments.measuring.shapes import Comparison, Decided, Headline, Results
+from experiments.measuring.shapes import Comparison, Decided, Headline, Interval, Results
 from experiments.measuring.splits import Split
 from experiments.models import Experiment, Metric, Phase
 
@@ -31,7 +33,7 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     headline = Headline(
         between=split.between, lift=shown.lift, lift_interval=shown.lift_interval, progress=progress
     )
-    effect = _effect(shown, results.confidence)
+    effect = _effect(shown, primary, results.confidence)
     racing = _still_racing(results, split)
 
     if results.srm.alarm:
@@ -46,7 +48,7 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     elif better:
         winner = next((one for one in better if [one.variant] == racing), lead)
         headline.verdict, headline.winner = "better", winner.variant
-        effect = _effect(_figures_of(winner), results.confidence)
+        effect = _effect(_figures_of(winner), primary, results.confidence)
         headline.sentence = f"{winner.variant} beats {lead.baseline} on {primary}{effect}."
         headline.next_step = _advice(phase, results, winner)
     elif not open_:
@@ -56,7 +58,8 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
         headline.next_step = f"Keep {lead.baseline}."
     elif all(one.verdict == "no_difference" for one in open_):
         headline.verdict = "no_difference"
-        possible = figures.span(shown.lift_interval, figures.lift) or figures.span(shown.interval)
+        write, _, ends = _scale(shown, primary)
+        possible = figures.span(ends, write)
         headline.sentence = (
             f"No clear difference from {lead.baseline} on {primary}: the effect of {lead.variant} "
             f"may be anywhere from {possible}."
@@ -81,16 +84,20 @@ def _figures_of(one: Comparison) -> Comparison | Decided:
     return one if holds and one.verdict != "no_difference" else one.decided
 
 
-def _effect(shown: Comparison | Decided, confidence: float) -> str:
-    level = f"{figures.share(confidence)} interval"
+def _effect(shown: Comparison | Decided, primary: Metric, confidence: float) -> str:
+    if not shown.interval:
+        return ""
+    write, size, ends = _scale(shown, primary)
+    return f": {write(size)} ({figures.share(confidence)} interval {figures.span(ends, write)})"
+
+
+def _scale(
+    shown: Comparison | Decided, primary: Metric
+) -> tuple[Callable[[float | None], str], float | None, Interval | None]:
+    """The lift where it has an interval, and otherwise the plain difference."""
     if shown.lift_interval:
-        ends = figures.span(shown.lift_interval, figures.lift)
-        return f": {figures.lift(shown.lift)} ({level} {ends})"
-    return (
-        f": {figures.number(shown.difference)} ({level} {figures.span(shown.interval)})"
-        if shown.interval
-        else ""
-    )
+        return figures.lift, shown.lift, shown.lift_interval
+    return figures.points if primary.is_rate else figures.number, shown.difference, shown.interval
 
 
 def _still_racing(results: Results, split: Split) -> list[str] | None:

@@ -54,6 +54,10 @@ class MetricDefinition(models.Model):
     def __str__(self) -> str:
         return self.name or self.key
 
+    @property
+    def is_rate(self) -> bool:
+        return self.kind in (self.Kind.CTR, self.Kind.CONVERSION, self.Kind.RETENTION)
+
 
 class SavedMetric(MetricDefinition):
     """A definition kept for reuse. Experiments copy it, so an edit changes no past result."""

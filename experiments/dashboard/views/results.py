@@ -32,12 +32,14 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     found, phase, now = results_of(experiment), test_phase(experiment), timezone.now()
     metrics = list(experiment.metrics.all())
     absorbed = absorbed_until(experiment.phase_id or 0, experiment.project_id, now)
+    rate = "CTR" if any(metric.kind == Metric.Kind.CTR for metric in metrics) else "Conversion"
     gains = [bucket.clicks_gained for bucket in found.buckets if bucket.clicks_gained is not None]
     context = {
         "experiment": experiment,
         "tab": "results",
         "results": found,
         "primary": metrics[0],
+        "rate": rate,
         "units": sum(bucket.units or 0 for bucket in found.buckets),
         "impressions": sum(bucket.impressions for bucket in found.buckets),
         "gained": round(sum(gains)) if gains else None,
@@ -50,7 +52,7 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
             (table, [f"{table}.{f}" for f in exports.FORMATS]) for table in exports.TABLES
         ],
     }
-    context |= presenting.tables(found) | presenting.all_charts(experiment, phase, found)
+    context |= presenting.tables(found) | presenting.all_charts(experiment, phase, found, rate)
     return render(request, "dashboard/results.html", context | _rollout(experiment, metrics))
 
 
