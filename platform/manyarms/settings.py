@@ -249,6 +249,7 @@ SPECTACULAR_SETTINGS = {
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
+    "TAGS": [{"name": name} for name in ("experiments", "results", "library", "tools")],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "/static/manyarms/logo.svg",
     "POSTPROCESSING_HOOKS": ["experiments.api.openapi.finish"],
