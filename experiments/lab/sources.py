@@ -18,11 +18,14 @@ from experiments.learning.per_request import slot_rewards
 from experiments.measuring.reading import results_of
 from experiments.models import Experiment, Metric, Series
 
-# Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context
-# and candidates.
+EVERY_BUCKET = "*"
+
+# Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context,
+# candidates and the bucket's number.
 _EXPOSURES = """
     SELECT extract(epoch FROM e.at)::float8, ARRAY[e.arm], NULL, NULL,
-        v.y / CASE WHEN v.d > 0 THEN v.d ELSE 1 END, ARRAY[e.probability], e.attributes::text, NULL
+        v.y / CASE WHEN v.d > 0 THEN v.d ELSE 1 END, ARRAY[e.probability], e.attributes::text,
+        NULL, 0
     FROM exposure e JOIN unit_value v ON v.series_id = %(series)s AND v.unit = e.unit
     WHERE e.phase_id = %(phase)s AND v.standing >= 2 AND e.bucket = ANY(%(buckets)s)
         AND e.at <= %(until)s
@@ -31,10 +34,13 @@ _DECISIONS = """
     SELECT extract(epoch FROM s.at)::float8,
         CASE WHEN s.arm = '' THEN s.items ELSE ARRAY[s.arm] END,
         CASE WHEN s.arm = '' THEN s.positions END, CASE WHEN s.arm = '' THEN s.rewards END, s.y,
-        d.probabilities, coalesce(d.context::text, s.context), d.candidates::text
-    FROM showing s LEFT JOIN decision d ON d.phase_id = %(phase)s AND d.seq = s.seq AND d.at = s.at
-    WHERE s.series_id = %(series)s AND s.miss = 0 AND s.bucket = ANY(%(buckets)s)
-        AND s.at <= %(until)s
+        d.probabilities, coalesce(d.context::text, s.context), d.candidates::text,
+        array_position(%(buckets)s::text[], s.bucket)
+    FROM (SELECT * FROM showing
+          WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) AND at <= %(until)s) s
+    -- A full join is never a nested loop, whatever the planner believes of a new experiment.
+    FULL JOIN (SELECT * FROM decision WHERE phase_id = %(phase)s) d ON d.seq = s.seq
+    WHERE coalesce(s.miss, 1) = 0
     ORDER BY s.at, s.seq"""
 
 
@@ -89,7 +95,10 @@ def _blank_log(experiment: Experiment, live: bool) -> Log:
 
 
 def _buckets(experiment: Experiment, wanted: str | None, log: Log) -> list[str]:
+    """A bandit's rare choices get huge weights, so a random split alone tells more than both."""
     policies = {bucket.key: bucket.policy for bucket in experiment.buckets.all()}
+    if wanted == EVERY_BUCKET:
+        return list(policies)
     if wanted is not None:
         if wanted not in policies:
             raise LabError(f"There is no bucket {wanted!r}. Choose from {', '.join(policies)}.")
@@ -100,26 +109,31 @@ def _buckets(experiment: Experiment, wanted: str | None, log: Log) -> list[str]:
         covers = not weights or all(weights.get(key) for key in log.index)
         return covers and policy["name"] != "given"
 
-    chosen = [key for key, policy in policies.items() if explores(policy)] or list(policies)
-    if left_out := [key for key in policies if key not in chosen]:
-        log.notes.append(f"Left out, as some arms had no chance there: {', '.join(left_out)}.")
+    exploring = [key for key, policy in policies.items() if explores(policy)]
+    at_random = [key for key in exploring if policies[key]["name"] == "fixed"]
+    chosen = at_random or exploring or list(policies)
+    if len(chosen) < len(policies):
+        log.notes.append(f"Only the buckets that explored most were used: {', '.join(chosen)}.")
     return chosen
 
 
 def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> Rows:
     def slots() -> Iterator[tuple[Any, ...]]:
-        for at, arms, positions, rewards, y, chances, context, candidates in batch:
+        for at, arms, positions, rewards, y, chances, context, candidates, logger in batch:
             size = len(arms)
             rewards = [y] if size == 1 and not rewards else slot_rewards(rewards, y, size, metric)
             chances = chances if chances and len(chances) == size else [None] * size
-            shared = context and msgspec.json.decode(context), candidates and _offered(candidates)
+            context = context and msgspec.json.decode(context)
+            shared = context, candidates and _offered(candidates), logger
             for slot, position in enumerate(positions or range(1, size + 1)):
                 if position <= MAX_POSITION:
                     yield arms[slot], rewards[slot], chances[slot], position, at, not slot, *shared
 
     if not (found := list(slots())):
         return Rows(np.empty(0, np.int64), np.empty(0))
-    arm, reward, chance, position, at, first, contexts, candidates = zip(*found, strict=True)
+    arm, reward, chance, position, at, first, contexts, candidates, logger = zip(
+        *found, strict=True
+    )
     return Rows(
         log.numbers(arm),
         0 - np.array(reward) if metric.lower_is_better else np.array(reward),
@@ -129,6 +143,7 @@ def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> Rows:
         np.array(first),
         list(contexts) if any(contexts) else None,
         list(candidates) if any(candidates) else None,
+        np.array(logger),
     )
 
 
