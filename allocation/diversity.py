@@ -76,7 +76,8 @@ def list_distance(
     pairs = len(items) * (len(items) - 1) / 2
     if not pairs:
         return None
-    if embeddings and all(item in embeddings for item in items):
+    sizes = {np.size(embeddings.get(item, ())) for item in items} if embeddings else {0}
+    if embeddings and len(sizes) == 1 and 0 not in sizes:
         vectors = unit_vectors(np.array([embeddings[item] for item in items]))
         alike = ((vectors.sum(axis=0) ** 2).sum() - (vectors**2).sum()) / 2
     else:

@@ -4,8 +4,10 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 import allocation
+from allocation.types import Floats
 from experiments import sql
 from experiments.models import Experiment
 
@@ -18,15 +20,25 @@ class ArmRow(NamedTuple):
 
 def categories_of(experiment: Experiment, keys: Collection[str]) -> dict[str, list[str]]:
     """For the keys that have any."""
+    return _known(experiment, keys, "categories", "categories <> '{}'")
+
+
+def vectors_of(experiment: Experiment, keys: Collection[str]) -> dict[str, Floats]:
+    """The embeddings of those whose features are a list of numbers."""
+    texts = _known(experiment, keys, "features::text", "features -> 0 IS NOT NULL")
+    return {key: np.array(_parsed(text), float) for key, text in texts.items()}
+
+
+def _known(experiment: Experiment, keys: Collection[str], value: str, has: str) -> dict[str, Any]:
     found = sql.rows(
-        """
-        SELECT key, categories FROM (
-            SELECT 1 AS rank, key, categories FROM experiments_item
+        f"""
+        SELECT key, {value} FROM (
+            SELECT 1 AS rank, key, categories, features FROM experiments_item
             WHERE project_id = %(project)s AND key = ANY(%(keys)s::text[])
             UNION ALL
-            SELECT 2, key, categories FROM experiments_arm
+            SELECT 2, key, categories, features FROM experiments_arm
             WHERE experiment_id = %(experiment)s AND key = ANY(%(keys)s::text[])) known
-        WHERE categories <> '{}' ORDER BY rank""",
+        WHERE {has} ORDER BY rank""",
         {
             "project": experiment.project_id,
             "experiment": experiment.pk,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from experiments.files import ExportFormat
 
 FORMATS: tuple["ExportFormat", ...] = ("csv", "parquet")
-_PHASES = "JOIN experiments_phase p ON p.id = phase_id WHERE p.experiment_id = %(experiment)s"
+_PHASES = "JOIN experiments_phase p ON p.id = {} WHERE p.experiment_id = %(experiment)s"
 _PHASE = "CASE WHEN p.rollout_id IS NULL THEN 'test' ELSE 'rollout ' || p.id END"
 
 # A table's columns, each as `name:type`, and the query that gives them.
@@ -26,7 +26,7 @@ LOGS = {
         "unit at:time phase epoch:integer bucket arm probability:number attributes",
         f"""SELECT unit, at, {_PHASE}, e.epoch_id, bucket, nullif(arm, ''), probability,
                 attributes::text
-            FROM exposure e {_PHASES}""",
+            FROM exposure e {_PHASES.format("phase_id + 0")}""",
     ),
     "decisions": (
         "decision_id unit at:time phase bucket position:integer arm probability:number "
@@ -35,7 +35,8 @@ LOGS = {
                 s.probability, model_version, context::text,
                 CASE WHEN s.slot = 1 THEN candidates::text END
             FROM decision d CROSS JOIN LATERAL unnest(arms, probabilities, positions)
-                WITH ORDINALITY AS s(arm, probability, position, slot) {_PHASES}""",
+                WITH ORDINALITY AS s(arm, probability, position, slot)
+                {_PHASES.format("phase_id")}""",
     ),
     "events": (
         "name unit at:time id value:number decision_id arm item items properties",
@@ -46,7 +47,7 @@ LOGS = {
                     SELECT coalesce(m.unit, e.unit) FROM exposure e
                     LEFT JOIN alias a ON a.project_id = %(project)s AND a.unit = e.unit
                     LEFT JOIN alias m ON m.project_id = %(project)s AND m.root = a.root
-                    {_PHASES}))""",
+                    {_PHASES.format("phase_id + 0")}))""",
     ),
 }
 _COMPARISONS = (

@@ -3,14 +3,15 @@
 from django.utils import timezone
 
 from experiments.learning.current import policy_of
-from experiments.measuring.series import rebuild
+from experiments.measuring.series import rebuild, refresh
 from experiments.models import Bucket, Epoch, Experiment, Phase, Rollout
 from experiments.models.phase import EpochBucket
 from experiments.notices import notify
-from experiments.touches import touch
+from experiments.touches import LATEST, touch
 
 # Smaller moves are not published, so that epochs stay few.
 MIN_MOVE = 0.02
+SERVING_STATES = (Experiment.State.RUNNING, Experiment.State.ROLLED_OUT)
 
 
 def publish(experiment: Experiment) -> None:
@@ -19,6 +20,8 @@ def publish(experiment: Experiment) -> None:
         buckets, last = epoch_buckets(experiment), _serving(phase)
         if last is None or (last.traffic, last.buckets) != (experiment.traffic, buckets):
             _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
+        if experiment.kind != Experiment.Kind.IMPORTED:
+            _note_serving(phase.pk, experiment.state in SERVING_STATES)
         touch(phase_id=phase.pk)
     notify("edit", experiment.pk)
 
@@ -36,6 +39,14 @@ def publish_weights(experiment: Experiment) -> None:
         _serve(earlier or Epoch.objects.create(cause=Epoch.Cause.LEARNING, **same))
         touch(phase_id=experiment.phase.pk)
         notify("learnt", experiment.pk)
+
+
+def _note_serving(phase_id: int, serving: bool) -> None:
+    """Lists that units see while they get another arm must not count under their own."""
+    phase, now = Phase.objects.get(pk=phase_id), timezone.now()
+    if phase.was_serving(LATEST) != serving:
+        phase.switches.append(now)
+        phase.save(update_fields=["switches"])
 
 
 def _serving(phase: Phase) -> Epoch | None:
@@ -87,17 +98,18 @@ def phase_resume(experiment: Experiment) -> None:
     test = experiment.phases.get(rollout=None)
     missed_touches = not test.measuring
     test.ended_at, test.measuring = None, True
-    test.save()
+    test.save(update_fields=["ended_at", "measuring"])
     experiment.phase = test
     experiment.save()
     publish(experiment)
     if missed_touches:
         rebuild(experiment)
     else:
-        test.series.update(refresh=True)
+        refresh(experiment.phases.filter(rollout=None))
 
 
 def _end_phase(experiment: Experiment) -> None:
     if experiment.phase_id is not None:
         Phase.objects.filter(pk=experiment.phase_id, ended_at=None).update(ended_at=timezone.now())
+        _note_serving(experiment.phase_id, False)
         touch(phase_id=experiment.phase_id)

@@ -55,6 +55,11 @@ def import_file(
     return imported
 
 
+def lock_imports(project: Project) -> None:
+    """A project's imports take turns. Take this before any experiment's row."""
+    sql.lock(sql.Lock.IMPORTS, project.pk)
+
+
 def _store(
     project: Project,
     table: Table,
@@ -64,7 +69,7 @@ def _store(
     rows: int,
     actor: Actor,
 ) -> Imported:
-    sql.lock(sql.Lock.IMPORTS, project.pk)
+    lock_imports(project)
     experiment = (
         project.experiments.filter(key=spec.experiment).select_for_update(no_key=True).first()
     )

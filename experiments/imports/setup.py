@@ -60,11 +60,7 @@ def prepare(
 def _create(
     project: Project, spec: ImportSpec, bucket: str, arms: list[str], of_arms: bool, actor: Actor
 ) -> Experiment:
-    mixed = spec.unit and sql.value(
-        "SELECT avg(mixed::int) FROM "
-        "(SELECT min(arm) <> max(arm) AS mixed FROM staged GROUP BY unit) u"
-    )
-    decisions = spec.has_decisions or len(arms) > MAX_STICKY_ARMS or (mixed or 0) > MIXED_SHARE
+    decisions = spec.has_decisions or len(arms) > MAX_STICKY_ARMS or _has_mixed_units()
     sticky = (of_arms and not spec.decision) or not decisions
     data: dict[str, Any] = {
         "key": spec.experiment,
@@ -85,9 +81,20 @@ def _create(
     return experiment
 
 
+def _has_mixed_units() -> bool:
+    units = "SELECT min(arm) <> max(arm) AS mixed FROM staged GROUP BY unit"
+    return bool(sql.value(f"SELECT avg(mixed::int) FROM ({units}) u") > MIXED_SHARE)
+
+
 def _check_fits(experiment: Experiment, spec: ImportSpec, of_arms: bool) -> None:
     if of_arms and not experiment.sticky:
         raise Refused("split", "A log of decisions is split between buckets, so name those.")
+    if experiment.sticky and not of_arms and _has_mixed_units():
+        raise Conflict(
+            "unit",
+            "Here units see several arms, but in the experiment's earlier files each saw one. "
+            "Import this file first, under a new key, and then the others.",
+        )
     lists = experiment.metrics.all()[0].impression_event
     if experiment.sticky and (spec.decision or (spec.unit and not lists)):
         field = "decision" if spec.decision else "unit"
@@ -99,7 +106,8 @@ def finish(experiment: Experiment, split: Split) -> None:
     assert experiment.phase is not None
     params = {"phase": experiment.phase_id}
     observed: dict[str, Counter[str]] = defaultdict(Counter)
-    counts = "SELECT bucket, arm, count(*) FROM exposure WHERE phase_id = %(phase)s GROUP BY 1, 2"
+    counts = """SELECT bucket, arm, count(*) FROM exposure
+        WHERE phase_id + 0 = %(phase)s GROUP BY 1, 2"""
     for key, arm, units in sql.rows(counts, params):
         observed[key][arm] = units
     buckets = list(experiment.buckets.all())
@@ -113,7 +121,8 @@ def finish(experiment: Experiment, split: Split) -> None:
             {"weights": weights} if experiment.sticky and weights else {}
         )
         bucket.save()
-    experiment.randomised = of_buckets or of_arms
+    # With several buckets the verdict is between them, and a split of arms says nothing of those.
+    experiment.randomised = of_buckets if len(buckets) > 1 else of_arms
     if span := [at for at in sql.rows("SELECT min(at), max(at) FROM staged")[0] if at]:
         times = [*span, *filter(None, (experiment.started_at, experiment.stopped_at))]
         experiment.started_at, experiment.stopped_at = min(times), max(times)

@@ -43,13 +43,15 @@ def refit(bucket: Bucket) -> None:
     metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
     sources = Series.objects.filter(phase__experiment=experiment, metric=metric.key)
     series = list(sources.select_related("phase__rollout").order_by("phase_id"))
-    if model is None or not all(one.built and not one.rebuild for one in series):
+    settled = (one.built and one.phase and one.rebuilds == one.phase.rebuilds for one in series)
+    if model is None or not all(settled):
         return
     policy, baseline = blank_policy(experiment, bucket), experiment.buckets.all()[0]
     for one in series if policy.learns else ():
         assert one.phase is not None
         query = f"""SELECT {COLUMNS} FROM showing
-            WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) AND miss = 0 ORDER BY at"""
+            WHERE series_id + 0 = %(series)s AND bucket = ANY(%(buckets)s) AND miss = 0
+            ORDER BY at"""
         params = {"series": one.pk, "buckets": logged_as(one.phase, bucket, baseline)}
         for rows in sql.batches(query, params, 5000):
             changes = [(None, Showing(*row)) for row in rows]

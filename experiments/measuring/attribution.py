@@ -67,6 +67,8 @@ class History:
             return self._named(event, event.decision_id)
         keys = [key for key in (event.item, None if sticky else event.arm) if key is not None]
         missed = Miss.UNMATCHED
+        if not (keys or sticky or event.names_experiment):
+            return missed
         for showings in [self._showings_of(key) for key in keys] if keys else [self.showings]:
             if place := bisect_right(showings, event.at, key=lambda showing: showing.at):
                 if event.at < showings[place - 1].at + self.window:
@@ -162,6 +164,4 @@ def _slot(definition: Definition, showing: Showing, event: Event) -> int | None:
             return next((slot for slot in slots if not (taken and taken[slot])), slots[0])
     if event.arm is not None and event.arm != showing.arm:
         return None
-    # A bare click could be on anything, so per request it must name what it was for.
-    addressed = definition.sticky or event.names_experiment or event.arm is not None
-    return 0 if len(items) == 1 and (addressed or definition.kind != Kind.CTR) else None
+    return 0 if len(items) == 1 else None

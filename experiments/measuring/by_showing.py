@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from allocation.diversity import entropy, list_distance
 from experiments import sql
-from experiments.catalogue import categories_of
+from experiments.catalogue import categories_of, vectors_of
 from experiments.measuring import tallies
 from experiments.measuring.attribution import Event, History, Showing, credit, listing_of
 from experiments.measuring.definition import ORIGIN, Definition, Kind
@@ -55,6 +55,8 @@ def recompute(
         for unit in counted
         for showing in _showings(definition, unit, decisions[unit.unit], events[unit.unit])
     ]
+    if definition.sticky and scope.phase.switches:
+        fresh = [showing for showing in fresh if scope.phase.was_serving(showing.at)]
     _finish(fresh, definition, series, scope)
     changes: list[Change] = []
     for showing in fresh:
@@ -118,7 +120,8 @@ def _logs(
 def _showings(
     definition: Definition, unit: Unit, decisions: list[tuple[Showing, str]], events: list[Event]
 ) -> Iterable[Showing]:
-    oldest = unit.since - definition.window
+    # What a unit did long before it was enrolled is not even a miss.
+    oldest = max(unit.since, unit.exposed_at) - definition.window
     if not events and not definition.impression_event:
         return [showing for showing, _ in decisions if showing.at >= oldest]
     history = History(decisions, definition.window)
@@ -147,11 +150,12 @@ def _finish(showings: list[Showing], definition: Definition, series: Series, sco
     shortest = 1 if kind == Kind.LIST_CATEGORIES else 2
     shown = {item for s in showings if len(s.items) >= shortest for item in s.items}
     categories = categories_of(scope.phase.experiment, shown) if shown else {}
+    vectors = vectors_of(scope.phase.experiment, shown) if shown else {}
     for showing in showings:
         if showing.miss:
             continue
         items = showing.items
-        showing.distance = list_distance(items, categories) if len(items) > 1 else None
+        showing.distance = list_distance(items, categories, vectors) if len(items) > 1 else None
         if kind == Kind.CTR:
             showing.y, showing.d = float(sum(showing.rewards or ())), float(len(items))
         elif kind == Kind.CONVERSION:

@@ -70,7 +70,9 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
         )
     else:
         headline.sentence, headline.next_step = _collecting(phase, primary, lead, results)
-    if results.observational and headline.verdict in ("better", "worse"):
+    if phase.ended_at:
+        headline.next_step = "These results froze when the rollout moved on."
+    elif results.observational and headline.verdict in ("better", "worse"):
         headline.next_step = "This data was not randomised. Confirm it in a live experiment."
     return headline
 

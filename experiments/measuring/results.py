@@ -16,7 +16,7 @@ from experiments.measuring.definition import Definition
 from experiments.measuring.figures import Figures
 from experiments.measuring.headline import headline_of
 from experiments.measuring.rollup import mark_due
-from experiments.measuring.series import definition_of
+from experiments.measuring.series import is_current
 from experiments.measuring.shapes import Results, SampleRatio, Summary
 from experiments.measuring.splits import Split, splits_of
 from experiments.measuring.tables import bucket_table
@@ -118,7 +118,7 @@ def _results(
     measured = []
     for metric in metrics:
         series, definition = stored.get(metric.key), Definition.of(metric, experiment)
-        if series is None or series.rebuild or definition_of(series) != definition:
+        if series is None or not is_current(series, phase, definition):
             results.building[metric.key] = 0.0
         elif not series.built:
             results.building[metric.key] = series.units_built / series.units_to_build
@@ -182,7 +182,7 @@ def _pending(figures: Figures, params: sql.Params) -> int:
     count: int = sql.value(
         """SELECT (SELECT count(*) FROM (
                     SELECT DISTINCT unit FROM showing
-                    WHERE series_id = %(series)s AND at >= %(closed)s AND miss = 0) open)
+                    WHERE series_id + 0 = %(series)s AND at >= %(closed)s AND miss = 0) open)
             + (SELECT coalesce(sum(size), 0) FROM touch
                WHERE phase_id = %(phase)s AND series_id = %(series)s AND NOT bulk)""",
         params,

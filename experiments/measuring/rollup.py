@@ -72,7 +72,8 @@ def _in_turn(phase_id: int, now: datetime) -> tuple[Outcome | None, list[Defined
         _note_next_close(phase, series, definition)
     mark_due(phase_id, now)
     size = sum(len(one.units) for one in live)
-    if busy and any(series.refresh or definition.cap_percentile for series, definition in defined):
+    if busy:
+        # A refresh or a cap may be waiting for these lots to finish.
         touch(phase_id=phase_id)
     outcome = Outcome(phase, bool(size or bulk), bulk or size >= limit)
     return outcome, [pair for pair in busy if not pair[1].by_showing]
@@ -174,7 +175,8 @@ def _close_windows(phase: Phase, defined: list[Defined], now: datetime) -> int:
         if definition.by_showing and until > series.closed_until:
             touched += touch_query(
                 "SELECT DISTINCT unit FROM showing "
-                "WHERE series_id = %(series)s AND at >= %(from)s AND at < %(until)s AND miss = 0",
+                "WHERE series_id + 0 = %(series)s AND at >= %(from)s AND at < %(until)s "
+                "AND miss = 0",
                 {"phase": phase.pk, "from": series.closed_until, "until": until},
                 series_id=series.pk,
                 since=LATEST,
@@ -190,8 +192,8 @@ def _note_next_close(phase: Phase, series: Series, definition: Definition) -> No
     if not definition.by_showing:
         return
     opened = sql.value(
-        "SELECT at FROM showing WHERE series_id = %(series)s AND at >= %(closed)s AND miss = 0 "
-        "ORDER BY at LIMIT 1",
+        "SELECT at FROM showing WHERE series_id + 0 = %(series)s AND at >= %(closed)s "
+        "AND miss = 0 ORDER BY at LIMIT 1",
         {"series": series.pk, "closed": series.closed_until},
     )
     closes = opened and definition.closes_at(opened)

@@ -79,7 +79,7 @@ def scope_of(phase: Phase, since: dict[str, datetime], *, widen: bool = True) ->
 def alias_groups(project_id: int, units: list[str]) -> list[list[str]]:
     """Each set of ids that are one unit and include one of `units`."""
     params = {"project": project_id}
-    if not sql.value("SELECT true FROM alias WHERE project_id = %(project)s LIMIT 1", params):
+    if not sql.value("SELECT true FROM alias LIMIT 1"):
         return []
     found = sql.rows(
         """

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from experiments import sql
 from experiments.measuring import caps
@@ -22,6 +22,10 @@ def definition_of(series: Series) -> Definition:
     return msgspec.convert(series.definition, Definition)
 
 
+def is_current(series: Series, phase: Phase, definition: Definition) -> bool:
+    return series.rebuilds == phase.rebuilds and definition_of(series) == definition
+
+
 def chunk_of(definition: Definition) -> int:
     return SHOWING_CHUNK if definition.by_showing else CHUNK
 
@@ -33,7 +37,7 @@ def sync(phase: Phase, now: datetime) -> list[Defined]:
     for metric in phase.experiment.metrics.all():
         definition = Definition.of(metric, phase.experiment)
         series = existing.pop(metric.key, None)
-        if series is None or series.rebuild or definition_of(series) != definition:
+        if series is None or not is_current(series, phase, definition):
             series = _replace(phase, metric.key, definition, series, now)
         elif series.built:
             _refresh_if_due(phase, series, definition, now)
@@ -55,6 +59,8 @@ def _replace(
     series = Series.objects.create(
         phase=phase,
         metric=key,
+        rebuilds=phase.rebuilds,
+        refreshes=phase.refreshes,
         definition=msgspec.to_builtins(definition),
         cap=old.cap if old and same else caps.before_launch(phase, definition),
         closed_until=definition.closed_until(phase, now),
@@ -78,10 +84,10 @@ def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: d
             # Counted as a build, so that no verdict is given while only some units are capped.
             series.units_built, series.units_to_build = 0, _touch_all(phase, series, definition)
             series.save(update_fields=["cap", "units_built", "units_to_build"])
-    elif series.refresh:
+    elif series.refreshes < phase.refreshes:
         busy = "SELECT true FROM touch WHERE phase_id = %(phase)s AND bulk LIMIT 1"
         if not sql.value(busy, {"phase": phase.pk}):
-            Series.objects.filter(pk=series.pk).update(refresh=False)
+            Series.objects.filter(pk=series.pk).update(refreshes=phase.refreshes)
             _touch_all(phase, series, definition)
 
 
@@ -89,7 +95,7 @@ def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
     # One pass at a time, since its lots are worked on side by side.
     sql.execute("DELETE FROM touch WHERE series_id = %(series)s AND bulk", {"series": series.pk})
     return touch_query(
-        "SELECT unit FROM exposure WHERE phase_id = %(phase)s",
+        "SELECT unit FROM exposure WHERE phase_id + 0 = %(phase)s",
         {"phase": phase.pk},
         series_id=series.pk,
         since=EARLIEST,
@@ -106,15 +112,15 @@ def wake(phases: QuerySet[Phase]) -> None:
 
 def rebuild(experiment: Experiment) -> None:
     """Compute every sum afresh from the logs. First crossings and caps are kept."""
-    Series.objects.filter(phase__experiment=experiment).update(rebuild=True)
+    experiment.phases.update(rebuilds=F("rebuilds") + 1)
     wake(experiment.phases.all())
 
 
-def refresh(series: QuerySet[Series]) -> None:
+def refresh(phases: QuerySet[Phase]) -> None:
     """Recompute every unit in the background, while the results stay up."""
-    ids = list(series.values_list("pk", flat=True))
-    Series.objects.filter(pk__in=ids).update(refresh=True)
-    wake(Phase.objects.filter(series__in=ids).distinct())
+    chosen = Phase.objects.filter(pk__in=list(phases.values_list("pk", flat=True)))
+    chosen.update(refreshes=F("refreshes") + 1)
+    wake(chosen)
 
 
 def categories_changed(phases: QuerySet[Phase], keys: Collection[str]) -> None:
@@ -128,4 +134,4 @@ def categories_changed(phases: QuerySet[Phase], keys: Collection[str]) -> None:
             "keys": sql.as_array(list(keys)),
         },
     )
-    refresh(Series.objects.filter(pk__in=[pk for (pk,) in shown]))
+    refresh(Phase.objects.filter(series__in=[pk for (pk,) in shown]))

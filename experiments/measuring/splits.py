@@ -49,7 +49,9 @@ def splits_of(phase: Phase, buckets: Sequence[str], arms: Sequence[str]) -> list
     if len(buckets) > 1:
         totals = {pk: [sum(table[key].values()) for key in buckets] for pk, table in tables.items()}
         splits.append(Split("buckets", None, list(buckets), _normalised(totals)))
-    for bucket in buckets if phase.experiment.sticky else ():
+    # An import's stated split is of its buckets, and nothing says that arms inside them were drawn.
+    undrawn = imported and phase.experiment.randomised and len(buckets) > 1
+    for bucket in buckets if phase.experiment.sticky and not undrawn else ():
         served = {arm for table in tables.values() for arm in table[bucket]}
         if len(keys := [arm for arm in arms if arm in served]) > 1:
             weights = {pk: [t[bucket].get(key, 0.0) for key in keys] for pk, t in tables.items()}

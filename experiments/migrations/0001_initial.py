@@ -130,6 +130,25 @@ class Migration(migrations.Migration):
                 ),
                 ("measuring", models.BooleanField(db_index=True, default=True)),
                 (
+                    "rebuilds",
+                    models.BigIntegerField(
+                        default=0, help_text="Requests to replace every series."
+                    ),
+                ),
+                (
+                    "refreshes",
+                    models.BigIntegerField(default=0, help_text="Requests to recompute in place."),
+                ),
+                (
+                    "switches",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.DateTimeField(),
+                        default=list,
+                        help_text="When it stopped serving, resumed, and so on.",
+                        size=None,
+                    ),
+                ),
+                (
                     "epoch",
                     models.ForeignKey(
                         blank=True,
@@ -1032,14 +1051,8 @@ class Migration(migrations.Migration):
                 ("next_close_at", models.DateTimeField(blank=True, db_index=True, null=True)),
                 ("units_to_build", models.BigIntegerField(default=0)),
                 ("units_built", models.BigIntegerField(default=0)),
-                (
-                    "rebuild",
-                    models.BooleanField(default=False, help_text="Replace it with a new one."),
-                ),
-                (
-                    "refresh",
-                    models.BooleanField(default=False, help_text="Recompute every unit, in place."),
-                ),
+                ("rebuilds", models.BigIntegerField(default=0)),
+                ("refreshes", models.BigIntegerField(default=0)),
                 (
                     "heavy_units",
                     django.contrib.postgres.fields.ArrayField(

@@ -15,7 +15,9 @@ CREATE TABLE exposure (
     attributes jsonb,
     PRIMARY KEY (unit, phase_id)
 );
-CREATE INDEX exposure_phase ON exposure (phase_id);
+-- On an expression, so that only queries that ask for it get it. A new phase has no statistics, and
+-- the planner would otherwise look for one unit by reading the whole phase.
+CREATE INDEX exposure_phase ON exposure ((phase_id + 0));
 
 CREATE TABLE decision (
     seq bigint NOT NULL DEFAULT nextval('log_seq'),
@@ -64,9 +66,9 @@ CREATE TABLE alias (
     project_id bigint NOT NULL,
     unit text COLLATE "C" NOT NULL,
     root text COLLATE "C" NOT NULL,
-    PRIMARY KEY (project_id, unit)
+    PRIMARY KEY (unit, project_id)
 );
-CREATE INDEX alias_root ON alias (project_id, root);
+CREATE INDEX alias_root ON alias (root, project_id);
 
 -- Units that were reported in a bucket or arm other than their stored one.
 CREATE TABLE crossover (
@@ -134,7 +136,8 @@ CREATE TABLE showing (
     context text,
     PRIMARY KEY (series_id, unit, at, seq)
 );
-CREATE INDEX showing_at ON showing (series_id, at);
+-- On an expression for the same reason as exposure_phase.
+CREATE INDEX showing_at ON showing ((series_id + 0), at);
 
 -- The tables below only ever have differences added to them, so any two rows may be merged.
 

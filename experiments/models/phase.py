@@ -1,7 +1,10 @@
 """What is published to the servers, and the stretches of time that are measured apart."""
 
+from bisect import bisect_right
+from datetime import datetime
 from typing import NotRequired, TypedDict
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
@@ -53,6 +56,14 @@ class Phase(models.Model):
     started_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True, help_text="Results freeze here.")
     measuring = models.BooleanField(default=True, db_index=True)
+    # Counted here and not on a series, which a worker may have made and not yet committed.
+    rebuilds = models.BigIntegerField(default=0, help_text="Requests to replace every series.")
+    refreshes = models.BigIntegerField(default=0, help_text="Requests to recompute in place.")
+    switches = ArrayField(
+        models.DateTimeField(),
+        default=list,
+        help_text="When it stopped serving, resumed, and so on.",
+    )
 
     class Meta:
         ordering = ["id"]
@@ -64,6 +75,9 @@ class Phase(models.Model):
 
     def __str__(self) -> str:
         return f"phase {self.pk}"
+
+    def was_serving(self, at: datetime) -> bool:
+        return bisect_right(self.switches, at) % 2 == 0
 
 
 class EpochBucket(TypedDict):

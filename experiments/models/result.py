@@ -20,8 +20,9 @@ class Series(models.Model):
     next_close_at = models.DateTimeField(null=True, blank=True, db_index=True)
     units_to_build = models.BigIntegerField(default=0)
     units_built = models.BigIntegerField(default=0)
-    rebuild = models.BooleanField(default=False, help_text="Replace it with a new one.")
-    refresh = models.BooleanField(default=False, help_text="Recompute every unit, in place.")
+    # The phase's counts of these requests, as far as this series has answered them.
+    rebuilds = models.BigIntegerField(default=0)
+    refreshes = models.BigIntegerField(default=0)
     heavy_units = ArrayField(models.TextField(), default=list, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 

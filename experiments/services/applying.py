@@ -8,10 +8,12 @@ from msgspec import Meta, Struct
 
 from experiments.access.audit import Actor
 from experiments.models import Experiment, Project
-from experiments.services import experiments, lifecycle, metrics
+from experiments.services import buckets, experiments, lifecycle, metrics
 from experiments.services.errors import Refused, parse
 from experiments.services.specs import ExperimentSpec, MetricFields, Spec
 
+# Pinning and withdrawing are editors' decisions, which stand unless the document names them.
+_BLANK_ARM = dict.fromkeys(("payload", "features", "expires_at")) | {"name": "", "categories": []}
 _STATES = {
     "running": lifecycle.experiment_start,
     "paused": lifecycle.experiment_pause,
@@ -62,6 +64,9 @@ def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
     if experiment := project.experiments.filter(key=spec.key).first():
         # A field that was removed from the document goes back to its default. Notes are people's.
         whole = msgspec.to_builtins(spec) | {"notes": data.get("notes", experiment.notes)}
+        whole["arms"] = [_BLANK_ARM | arm for arm in whole["arms"]]
+        listed = whole["buckets"] or [msgspec.to_builtins(buckets.DEFAULT)]
+        whole["buckets"] = [one | {"policy": one["policy"] or buckets.FIXED} for one in listed]
         changed = experiments.experiment_update(experiment=experiment, data=whole, actor=actor)
         outcome = "changed" if changed else "unchanged"
     else:

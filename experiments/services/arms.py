@@ -4,9 +4,7 @@ from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
-from msgspec import UNSET
 
-from experiments import sql
 from experiments.access.audit import Actor, audit
 from experiments.measuring.series import categories_changed
 from experiments.models import Arm, Experiment
@@ -15,7 +13,7 @@ from experiments.publishing import publish
 from experiments.services.errors import Conflict, Refused
 from experiments.services.locking import lock_live
 from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
-from experiments.services.upsert import CATEGORIES, json_field, keys_of, upsert
+from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
 from manyarms_sdk.wire import Candidate
 
 AUDITED_ARMS = 50
@@ -44,16 +42,16 @@ def write_arms(experiment: Experiment, specs: list[ArmSpec]) -> list[tuple[str, 
     for index, spec in enumerate(specs):
         if spec.pinned is True and experiment.sticky:
             raise Refused(f"arms[{index}].pinned", "Only a per-request experiment can pin an arm.")
-    params = {"owner": experiment.pk, "rows": sql.as_json(specs), "now": timezone.now()}
+    params = {"owner": experiment.pk, "now": timezone.now()}
     params["revision"] = experiment.arms_revision + 1
     changed = upsert(
-        "experiments_arm", "experiment_id", _COLUMNS, {"revision": "%(revision)s"}, params
+        "experiments_arm", "experiment_id", _COLUMNS, {"revision": "%(revision)s"}, specs, params
     )
     if changed:
         experiment.arms_revision += 1
         experiment.save(update_fields=["arms_revision"])
         _check_count(experiment, added=any(is_new for _, is_new in changed))
-        categorised = {spec.key for spec in specs if spec.categories is not UNSET}
+        categorised = describing(specs)
         categories_changed(experiment.phases.all(), [k for k, _ in changed if k in categorised])
     return changed
 

@@ -14,6 +14,7 @@ from experiments.services.locking import lock_live
 from experiments.services.specs import BucketSpec
 
 DEFAULT = BucketSpec(key="all")
+FIXED = {"name": "fixed"}
 
 
 def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, Any]]:
@@ -27,7 +28,7 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
     arms = list(experiment.arms.values_list("key", flat=True))
     resolved = []
     for index, spec in enumerate(specs):
-        wanted = spec.policy or stored.get(spec.key) or {"name": "fixed"}
+        wanted = spec.policy or stored.get(spec.key) or FIXED
         try:
             policy = check_policy(wanted, arms, experiment.mode)
         except PolicyError as error:

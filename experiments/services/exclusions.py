@@ -4,7 +4,7 @@ from django.db import transaction
 
 from experiments.access.audit import Actor, audit
 from experiments.measuring.series import refresh
-from experiments.models import Exclusion, Phase, Project, Series
+from experiments.models import Exclusion, Phase, Project
 from experiments.services.errors import Refused
 from experiments.services.specs import ExclusionSpec
 from experiments.touches import touch
@@ -46,5 +46,5 @@ def _recount(exclusion: Exclusion) -> dict[str, object]:
         for pk in phases.values_list("pk", flat=True):
             touch([exclusion.unit], phase_id=pk)
     else:
-        refresh(Series.objects.filter(phase__in=phases))
+        refresh(phases)
     return {"unit": exclusion.unit, "rule": exclusion.rule, "note": exclusion.note}

@@ -2,7 +2,6 @@
 
 from django.db import transaction
 from django.utils import timezone
-from msgspec import UNSET
 
 from experiments import sql
 from experiments.access.audit import Actor, audit
@@ -10,7 +9,7 @@ from experiments.measuring.series import categories_changed, wake
 from experiments.models import Experiment, Phase, Project
 from experiments.notices import notify
 from experiments.services.specs import ItemSpec
-from experiments.services.upsert import CATEGORIES, json_field, keys_of, upsert
+from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
 
 _COLUMNS = {
     "title": ("title", "coalesce(r ->> 'title', '')"),
@@ -24,13 +23,15 @@ def items_update(*, project: Project, specs: list[ItemSpec], actor: Actor) -> tu
     """Returns how many were added and how many were changed."""
     keys_of("items", specs)
     sql.lock(sql.Lock.ITEMS, project.pk)
-    params = {"owner": project.pk, "rows": sql.as_json(specs), "now": timezone.now()}
-    changed = upsert("experiments_item", "project_id", _COLUMNS, {"updated_at": "%(now)s"}, params)
+    params = {"owner": project.pk, "now": timezone.now()}
+    changed = upsert(
+        "experiments_item", "project_id", _COLUMNS, {"updated_at": "%(now)s"}, specs, params
+    )
     added = sum(is_new for _, is_new in changed)
     if changed:
         keys = [key for key, _ in changed]
         _revise_arms(project, keys)
-        categorised = {spec.key for spec in specs if spec.categories is not UNSET}
+        categorised = describing(specs)
         phases = Phase.objects.filter(experiment__project=project, experiment__archived_at=None)
         categories_changed(phases, categorised.intersection(keys))
         after = {"added": added, "changed": len(changed) - added, "keys": keys[:20]}

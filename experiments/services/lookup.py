@@ -138,7 +138,7 @@ def first_traffic(experiment: Experiment) -> tuple[bool, bool]:
     params = {"experiment": experiment.pk}
     exposed = sql.value(
         """SELECT EXISTS (SELECT FROM experiments_phase p WHERE experiment_id = %(experiment)s
-                          AND EXISTS (SELECT FROM exposure WHERE phase_id = p.id OFFSET 0))""",
+                          AND EXISTS (SELECT FROM exposure WHERE phase_id + 0 = p.id OFFSET 0))""",
         params,
     )
     counted = sql.value(

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec import UNSET
+
 from experiments import sql
 from experiments.services.errors import Refused, require_distinct
 from experiments.services.specs import ArmSpec, ItemSpec
@@ -26,14 +28,20 @@ def keys_of(field: str, specs: Sequence[ArmSpec | ItemSpec]) -> list[str]:
     return keys
 
 
+def describing(specs: Sequence[ArmSpec | ItemSpec]) -> set[str]:
+    """The keys of those that may change how alike two items are."""
+    return {spec.key for spec in specs if (spec.categories, spec.features) != (UNSET, UNSET)}
+
+
 def upsert(
     table: str,
     owner: str,
     columns: Mapping[str, tuple[str, str]],
     stamps: Mapping[str, str],
+    specs: Sequence[ArmSpec | ItemSpec],
     params: sql.Params,
 ) -> list[tuple[str, bool]]:
-    """Write the JSON `rows` of `params`. Returns each changed key, and whether it is new.
+    """Write the specs. Returns each changed key, and whether it is new.
 
     `columns` maps a column to its JSON field and its SQL over the row `r` and the stored row `old`.
     Callers hold a lock that keeps other writers out.
@@ -49,11 +57,18 @@ def upsert(
 
     return sql.rows(
         f"""
-        WITH wanted AS MATERIALIZED (
-            SELECT place, r ->> 'key' AS key, old.id, new.*
-            FROM jsonb_array_elements(%(rows)s) WITH ORDINALITY AS given(r, place)
-            LEFT JOIN LATERAL (SELECT * FROM {table}
-                               WHERE {owner} = %(owner)s AND key = r ->> 'key' LIMIT 1) old ON true
+        WITH given AS MATERIALIZED (
+            SELECT *, r ->> 'key' AS key
+            FROM jsonb_array_elements(%(rows)s) WITH ORDINALITY AS listed(r, place)),
+        stored AS MATERIALIZED (
+            SELECT * FROM {table}
+            WHERE {owner} = %(owner)s AND key = ANY(%(keys)s::text[])),
+        -- A full join is never a nested loop, whatever the planner believes of a new experiment.
+        joined AS MATERIALIZED (
+            SELECT given.*, stored AS was FROM given FULL JOIN stored USING (key)),
+        wanted AS MATERIALIZED (
+            SELECT place, joined.key, old.id, new.*
+            FROM joined CROSS JOIN LATERAL (SELECT (joined.was).*) old
             CROSS JOIN LATERAL (SELECT {values}) new
             WHERE old.id IS NULL OR ({of("old")}) IS DISTINCT FROM ({of("new")})),
         updated AS (
@@ -65,5 +80,5 @@ def upsert(
             SELECT %(owner)s, key, %(now)s, {names}, {", ".join(stamps.values())}
             FROM wanted WHERE id IS NULL ORDER BY place)
         SELECT key, id IS NULL FROM wanted""",
-        params,
+        {**params, "rows": sql.as_json(specs), "keys": sql.as_array([s.key for s in specs])},
     )

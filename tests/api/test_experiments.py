@@ -221,3 +221,13 @@ def test_the_openapi_document_resolves_and_covers_both_paths(client):
     created = document["paths"]["/api/v1/experiments"]["post"]["requestBody"]["content"]
     name = created["application/json"]["schema"]["$ref"].rpartition("/")[2]
     assert document["components"]["schemas"][name]["required"] == ["key", "arms"]
+
+
+def test_apply_puts_back_the_defaults_of_what_a_running_experiments_document_drops(api):
+    api.started(
+        arms=[{"key": "a", "payload": 1}, {"key": "b"}],
+        buckets=[{"key": "all", "policy": {"name": "ucb"}}],
+    )
+    api("POST", "apply", {"experiments": [{"key": "x", "arms": ARMS}]})
+    after = api("GET", X)
+    assert (after["arms"][0]["payload"], after["buckets"][0]["policy"]) == (None, {"name": "fixed"})

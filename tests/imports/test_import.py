@@ -124,3 +124,14 @@ def test_hillstrom_agrees_with_the_reference(shared_data):
     assert results.comparisons[0].difference == approx(
         known["comparisons"]["Mens E-Mail"]["visit"]["diff"]
     )
+
+
+def test_a_log_of_decisions_is_not_squeezed_into_a_split_test():
+    load("user,arm,click\nu,a,0\n", unit="user")
+    with pytest.raises(Refused, match="several arms"):
+        load("user,arm,click\nv,a,0\nv,b,1\n", unit="user", bucket="bandit")
+
+
+def test_a_split_of_arms_does_not_make_buckets_randomised():
+    rows = "site,arm,click\nx,a,0\nx,b,1\ny,a,0\ny,b,0\n"
+    assert load(rows, bucket=None, bucket_column="site", split="a=1,b=1").observational

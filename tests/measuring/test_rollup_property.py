@@ -56,7 +56,7 @@ def writes(run, chance):
         about = (
             {"items": chance.sample(arms, 2)}
             if name == "list"
-            else {"item": chance.choice([*arms, None])}
+            else {"item": chance.choice([*arms, *arms, None])}
         )
         event = partial(
             run.event, name, chance.choice(units), chance.uniform(-20, 500), chance.random() < 0.5
@@ -163,3 +163,15 @@ def test_merging_slices_and_sweeping_change_no_result(db, time_machine, mode):
         [one.difference for one in before.comparisons]
     )
     assert after.periods == before.periods
+
+
+def test_a_rebuild_asked_for_while_a_worker_makes_the_series_is_not_lost(committed, monkeypatch):
+    def mark_due(*args, real=rollup.mark_due):
+        monkeypatch.undo()
+        sql.aside(lambda: (run.expose("u", "a"), sql.execute("DELETE FROM touch WHERE size > 0")))
+        sql.aside(lambda: rebuild(run.experiment))
+        real(*args)
+
+    run = Run()
+    monkeypatch.setattr(rollup, "mark_due", mark_due)
+    assert run.arm("a").units == 1

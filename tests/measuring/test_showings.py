@@ -7,6 +7,7 @@ from pytest import approx
 from experiments.access.audit import COMMAND_LINE
 from experiments.measuring.reading import buckets_between
 from experiments.services.items import items_update
+from experiments.services.lifecycle import experiment_pause, experiment_start, experiment_stop
 from experiments.services.specs import ItemSpec
 from tests.support.logs import HOUR, Run, metric, names
 
@@ -166,3 +167,29 @@ def test_counts_for_a_period_are_by_the_time_of_the_impression():
     run.results()
     (later,) = buckets_between(run.experiment.phase, run.time(HOUR), run.time(9 * HOUR))
     assert (later.impressions, later.ctr, later.diversity.entropy) == (1, 1, 0)
+
+
+def test_lists_seen_while_everyone_got_the_control_do_not_count():
+    run = Run(metrics=[metric("ctr", impression_event="list")])
+    run.expose("u", "b")
+    who = {"experiment": run.experiment, "actor": COMMAND_LINE}
+    for change in (experiment_start, experiment_pause, experiment_start, experiment_stop):
+        change(**who)
+        run.event("list", "u", at=None, items=["i"])
+    assert run.arm("b").impressions == 2
+
+
+def test_vectors_come_before_categories_in_a_lists_distance():
+    vectors = {"a": [1, 0], "b": [0, 2], "c": [1, 0, 0]}
+    run = feed(arms=[{"key": k, "categories": ["x"], "features": v} for k, v in vectors.items()])
+    run.decide("u", "ab")
+    run.decide("v", "ac")
+    assert run.results().buckets[0].diversity.ilad == approx(1 / 2)
+
+
+def test_per_request_an_event_must_name_an_arm_a_decision_or_the_experiment():
+    run = feed(metrics=[metric("conversion", "order")])
+    for unit, named in (("u", True), ("v", False)):
+        run.decide(unit, "a")
+        run.event("order", unit, named=named)
+    assert (run.arm("a").clicks, run.check("unmatched").count) == (1, 1)

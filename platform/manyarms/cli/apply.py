@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def _read(file: Path, encoding: str) -> Any:
         raise click.ClickException(f"{file.name} is over {MAX_BODY_BYTES // 2**20} MiB.")
     try:
         # YAML 1.2, where an arm named `no` or `off` stays text and a repeated field is an error.
-        data = YAML(typ="safe", pure=True).load(file.read_text(encoding))
+        load = json.loads if file.suffix.lower() == ".json" else YAML(typ="safe", pure=True).load
+        data = load(file.read_text(encoding).removeprefix("\ufeff"))
     except (YAMLError, UnicodeError, LookupError, ValueError, RecursionError) as error:
         raise click.ClickException(f"{file.name} cannot be read: {error}") from None
     if data is None:

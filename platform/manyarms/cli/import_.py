@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import click
 
 from manyarms.cli._database import uses_database
+from manyarms.cli._lists import ListsContext
 from manyarms.cli._project import project_named, project_option, refusals
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,7 +16,7 @@ def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar="COL", help=meaning, **more)
 
 
-@click.command("import")
+@click.command("import", cls=ListsContext)
 @click.argument("file", type=FILE)
 @click.option("--experiment", required=True, metavar="KEY", help="Created if it is new.")
 @click.option("--bucket", metavar="KEY", help="The bucket of every row.")
@@ -29,7 +30,7 @@ def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
 @_column("position", "Its place in the list.")
 @_column("probability", "Its chance of being shown there.")
 @_column("value", "A number that it earned, such as revenue.")
-@_column("context", "Known when it was chosen. Repeatable.", multiple=True)
+@_column("context", "Known when it was chosen. One or more.", multiple=True)
 @click.option("--split", metavar="KEY=SHARE,...", help="The randomised shares, the baseline first.")
 @click.option("--items", type=FILE, help="A file of items and their categories.")
 @_column("item-key", "In --items: the key that --arm uses.")
@@ -55,7 +56,7 @@ def command(
     from experiments.access.audit import COMMAND_LINE
     from experiments.access.links import link_to
     from experiments.files import Table
-    from experiments.imports.importing import import_file, import_items, offer_items
+    from experiments.imports.importing import import_file, import_items, lock_imports, offer_items
     from experiments.imports.options import ImportSpec
     from experiments.measuring.loop import finish_phase
     from experiments.measuring.reading import results_of
@@ -70,6 +71,7 @@ def command(
         table = Table(file, spec.encoding, spec.timezone, spec.decimal, spec.sheet, name=file.name)
         storing, measuring = bars.add_task("Storing", total=1), bars.add_task("Measuring", total=1)
         with transaction.atomic():
+            lock_imports(owner)
             keys = []
             if items and item_key and category:
                 keys = import_items(

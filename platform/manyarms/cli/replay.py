@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from manyarms.cli import _lab
+from manyarms.cli._lists import ListsContext
 
 if TYPE_CHECKING:
     from allocation.lab import Estimate, Report
 
 
-@click.command("replay")
+@click.command("replay", cls=ListsContext)
 @click.argument(
     "file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
@@ -84,7 +85,7 @@ def _show(report: "Report") -> None:
         if found is None:
             return "-"
         low, high = (f"{end:{style}}" for end in found.interval)
-        return f"{found.value:{style}}\n{low.rstrip('%')}–{high}"
+        return f"{found.value:{style}}\n{low.rstrip('%')}..{high}"
 
     rows = [
         [

@@ -1,0 +1,16 @@
+import click
+
+
+class ListsContext(click.Command):
+    """Reads `FILE --context a b` as `FILE --context a --context b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Otherwise the word after a column could be the file.
+        if not args or args[0].startswith("-"):
+            return super().parse_args(ctx, args)
+        spelled: list[str] = []
+        for word in args:
+            if spelled[-2:-1] == ["--context"] and not word.startswith("-"):
+                spelled.append("--context")
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
