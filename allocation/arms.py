@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -11,11 +11,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from allocation import storage
 from allocation.types import Arm, Floats, Ints, Mask, PolicyError
 
 # An unlisted arm is known only from feedback: it is served when a caller offers it.
 LIVE, UNLISTED, RETIRED = range(3)
 UNKNOWN = -1
+# Each version of a model repeats its arms. From this many, the last few tables read are kept.
+KEPT_FROM, KEPT_TABLES = 500, 8
 
 
 def as_arm(arm: object, field: str = "arms") -> Arm:
@@ -44,6 +47,15 @@ class ArmTable:
             twice = next(key for row, key in enumerate(table.keys) if table.index[key] != row)
             raise PolicyError("arms", f"The arm {twice!r} is listed twice.")
         return table
+
+    @staticmethod
+    def unpacked(packed: bytes, status: NDArray[np.int8], founders: int) -> "ArmTable":
+        read = _read_table if len(status) < KEPT_FROM else _kept_table
+        return read(packed, status.tobytes(), founders)
+
+    @cached_property
+    def packed(self) -> bytes:
+        return storage.pack_arms(self.arms)
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -119,6 +131,15 @@ class ArmTable:
         known = self.marks.take(pool.rows) if len(self) else Marks()
         pool.marks = Marks.of(list(offered.values())).over(known, pool.rows != UNKNOWN)
         return pool
+
+
+def _read_table(packed: bytes, status: bytes, founders: int) -> ArmTable:
+    table = ArmTable(storage.unpack_arms(packed), np.frombuffer(status, np.int8).copy(), founders)
+    table.packed = packed
+    return table
+
+
+_kept_table = lru_cache(KEPT_TABLES)(_read_table)
 
 
 class Marks(msgspec.Struct):

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
+from msgspec import Raw
 from numpy.typing import ArrayLike
 
 from allocation import storage
@@ -176,7 +177,7 @@ class Policy:
 
     def dumps(self) -> bytes:
         """The whole model, for `load_policy`."""
-        return storage.encode(storage.Model(self.spec, self.table.arms, self._state()))
+        return storage.encode(storage.Model(self.spec, Raw(self.table.packed), self._state()))
 
     def start_from(self, other: "Policy") -> None:
         """Take over what `other` has learnt, keeping this policy's arms and settings."""
@@ -184,8 +185,8 @@ class Policy:
             raise PolicyError("start_from", "Both policies must be ones that learn.")
         model = storage.decode(other.dumps())
         own = [self.table.arms[row] for row in self.table.live.rows.tolist()]
-        unlisted = np.full(len(model.arms), UNLISTED, np.int8)
-        self.table = ArmTable(model.arms, unlisted, model.state["founders"])
+        unlisted = np.full(len(other.table), UNLISTED, np.int8)
+        self.table = ArmTable(other.table.arms, unlisted, model.state["founders"])
         self._restore(model.state)
         self.add_arms(own)
 
@@ -280,7 +281,7 @@ def make_policy(
 def load_policy(data: bytes | memoryview, seed: int | None = None) -> Policy:
     """Rebuild a policy from `Policy.dumps`."""
     model = storage.decode(data)
-    table = ArmTable(model.arms, model.state["status"], model.state["founders"])
+    table = ArmTable.unpacked(bytes(model.arms), model.state["status"], model.state["founders"])
     policy = _build(check_policy(model.spec), table, seed)
     policy._restore(model.state)
     policy.changed()

@@ -1,5 +1,6 @@
 """The published form of a model: a versioned MessagePack document that holds only data."""
 
+import gc
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ _SPARSE = 16
 
 class Model(msgspec.Struct):
     spec: dict[str, Any]
-    arms: list[Arm]
+    arms: msgspec.Raw  # From `pack_arms`, so that a reader who has them can skip them.
     state: dict[str, Any]
 
 
@@ -34,6 +35,23 @@ def decode(data: bytes | memoryview) -> Model:
         return msgspec.msgpack.decode(view[len(_MAGIC) + 1 :], type=Model, ext_hook=_unpack_array)
     except (ValueError, IndexError, msgspec.DecodeError) as error:
         raise PolicyError("model", f"The model is damaged: {error}.") from None
+
+
+def pack_arms(arms: list[Arm]) -> bytes:
+    return msgspec.msgpack.encode(arms, enc_hook=_pack_array)
+
+
+def unpack_arms(data: bytes) -> list[Arm]:
+    # Collections set off by 100,000 new lists would take several times as long as the decoding.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return msgspec.msgpack.decode(data, type=list[Arm], ext_hook=_unpack_array)
+    except (ValueError, IndexError, msgspec.DecodeError) as error:
+        raise PolicyError("model", f"The model is damaged: {error}.") from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _pack_array(value: Any) -> Any:
