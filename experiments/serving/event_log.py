@@ -77,12 +77,21 @@ def _touches(intakes: list[Intake]) -> list[tuple[int, int | None, datetime, str
     units: dict[tuple[int, int | None], set[str]] = defaultdict(set)
     since: dict[tuple[int, int | None], datetime] = {}
     for intake in intakes:
-        places: dict[int | None, list[int]] = defaultdict(list)
-        for place, experiment_id in enumerate(intake.experiment_ids):
-            places[experiment_id].append(place)
-        for experiment_id, mine in places.items():
+        for experiment_id, (touched, times) in _by_experiment(intake).items():
             group = intake.project_id, experiment_id
-            units[group].update(map(intake.units.__getitem__, mine))
-            earliest = min(map(intake.times.__getitem__, mine))
+            units[group].update(touched)
+            earliest = min(times)
             since[group] = min(earliest, since.get(group, earliest))
     return [(*group, since[group], sql.as_array(list(units[group]))) for group in units]
+
+
+def _by_experiment(intake: Intake) -> dict[int | None, tuple[list[str], list[datetime]]]:
+    named = intake.experiment_ids
+    if len(set(named)) == 1:
+        return {named[0]: (intake.units, intake.times)}
+    groups: dict[int | None, tuple[list[str], list[datetime]]] = defaultdict(lambda: ([], []))
+    for experiment_id, unit, at in zip(named, intake.units, intake.times, strict=True):
+        units, times = groups[experiment_id]
+        units.append(unit)
+        times.append(at)
+    return groups

@@ -36,36 +36,41 @@ class Intake(Struct):
 def intake_of(batch: Batch[wire.Event], project_id: int, project: Project, body: bytes) -> Intake:
     """Events that name something unknown are added to `batch.rejected`."""
     events, times, experiment_ids = [], [], []
+    known: dict[str | None, int | None] = {None: None}
     for event, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
         try:
-            named = event.experiment or event.decision_id
-            experiment_ids.append(_experiment_id(event, project) if named else None)
+            if event.decision_id is not None:
+                experiment_id: int | None = _decided_by(event, event.decision_id, project)
+            elif event.experiment in known:
+                experiment_id = known[event.experiment]
+            else:
+                experiment_id = known[event.experiment] = _named_by(event, project)
         except Invalid as error:
             batch.rejected.append(wire.Rejection(index, str(error)))
         else:
             events.append(event)
+            experiment_ids.append(experiment_id)
             times.append(at + _STEPS[index] if event.at is None else at)
+    owner = str(project_id)
     keys = [
-        e.id and xxh3_128_hexdigest(f"{project_id}\0{e.unit}\0{e.name}\0{e.id}".encode())
-        for e in events
+        e.id and xxh3_128_hexdigest(f"{owner}\0{e.unit}\0{e.name}\0{e.id}".encode()) for e in events
     ]
     # JSON can only spell the characters that COPY escapes with a backslash.
     lines = _lines(project_id, events, times, experiment_ids, plain=b"\\" not in body)
     return Intake(project_id, lines, keys, [e.unit for e in events], times, experiment_ids)
 
 
-def _experiment_id(event: wire.Event, project: Project) -> int:
-    served = None
-    if event.experiment is not None:
-        served = project.experiments.get(event.experiment)
-        if served is None:
-            raise Invalid("experiment", f"there is no live experiment {event.experiment!r}")
-        if event.decision_id is None:
-            return served.id
-    decided = project.by_id.get(decision_ids.experiment_of(event.decision_id or "") or 0)
+def _named_by(event: wire.Event, project: Project) -> int:
+    if (served := project.experiments.get(event.experiment or "")) is None:
+        raise Invalid("experiment", f"there is no live experiment {event.experiment!r}")
+    return served.id
+
+
+def _decided_by(event: wire.Event, decision_id: str, project: Project) -> int:
+    decided = project.by_id.get(decision_ids.experiment_of(decision_id) or 0)
     if decided is None or decided.sticky:
         raise Invalid("decision_id", "is not the id of one of this project's decisions")
-    if served is not None and served.id != decided.id:
+    if event.experiment is not None and _named_by(event, project) != decided.id:
         raise Invalid("decision_id", f"belongs to the experiment {decided.key!r}")
     return decided.id
 
@@ -82,8 +87,9 @@ def _lines(
     stamps = encode(times).decode()[2:-2].split('","') if times else []
     tab, null = ("\t", _NULL) if plain else ("\0", "")
     project = str(project_id)
+    names = {pk: str(pk or null) for pk in set(experiment_ids)}
     lines = [
-        f"{project}{tab}{at}{tab}{pk or null}{tab}{e.unit}{tab}{e.name}{tab}{e.id or null}{tab}"
+        f"{project}{tab}{at}{tab}{names[pk]}{tab}{e.unit}{tab}{e.name}{tab}{e.id or null}{tab}"
         f"{null if e.value is None else e.value}{tab}{e.decision_id or null}{tab}"
         f"{e.arm or null}{tab}{e.item or null}{tab}"
         f"{null if e.items is None else sql.as_array(e.items)}{tab}"

@@ -28,6 +28,8 @@ def other_port(site):
         port = wait_until(lambda: re.search(r"web server at \S+:(\d+)", site.log[earlier:]))[1]
         wait_until(lambda: is_healthy(f"http://127.0.0.1:{port}"))
         yield int(port)
+    except TimeoutError:
+        pytest.fail(f"The second web process did not start:\n{site.log[earlier:][-4000:]}")
     finally:
         process.terminate()
         process.wait(60)

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from experiments import decision_ids
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -103,3 +104,12 @@ def test_any_text_is_stored_as_it_was_sent(site, event):
     site.api.post("/api/v1/events", json={"events": [event | {"name": name}]}).raise_for_status()
     columns = ["unit", *FIELDS]
     assert stored(site, name, ", ".join(columns)) == [tuple(map(event.get, columns))]
+
+
+def test_a_mixed_batch_reaches_each_experiment_that_it_names(calls):
+    keys = [calls.start(), calls.start()]
+    for key in keys:
+        calls.assign_all(key, ["mia", "max", "mo"])
+    clicks = [("mia", keys[0]), ("max", keys[1]), ("mo", keys[1])]
+    calls.post("events", events=[{"name": "click", "unit": u, "experiment": k} for u, k in clicks])
+    wait_until(lambda: [calls.results(key)["buckets"][0]["clicks"] for key in keys] == [1, 2])
