@@ -115,7 +115,7 @@ def speed(report, options):
                 zip(("river", "MABWiser"), ask_peers("replay_peers.py", jobs), strict=True)
             )
             if options.obp_python:
-                python = peer_python("obp", ["obp==0.5.7"], options.obp_python)
+                python = peer_python("obp", ["obp==0.5.7", "matplotlib<3.9"], options.obp_python)
                 (peers["obp"],) = ask_peers(
                     "replay_peers.py", [("obp", policy, arms, slow)], python
                 )

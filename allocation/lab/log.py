@@ -4,6 +4,7 @@ import math
 import pickle
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ class Rows(NamedTuple):
     """Impressions in order of time, one to a row. A decision's rows are together.
 
     `arm` numbers the log's arms. `first` marks the row that starts each decision; without it, every
-    row is a decision. A row's `candidates` are as `Policy.slate` takes them.
+    row is a decision. A row's `candidates` are as `Policy.slate` takes them. `logger` numbers the
+    policy that chose, if several did.
     """
 
     arm: Ints
@@ -39,6 +41,7 @@ class Rows(NamedTuple):
     first: Mask | None = None
     contexts: list[Any] | Floats | None = None
     candidates: list[Any] | None = None
+    logger: Ints | None = None
 
     @property
     def size(self) -> int:
@@ -95,7 +98,7 @@ class Log:
         self.has_contexts = False
         self._last_time = -math.inf
         self._probabilities = np.zeros(746 * _BINS, np.int64)
-        self._offers = _Offers()
+        self._offers: dict[int, _Offers] = defaultdict(_Offers)
         self._chunks = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -155,12 +158,13 @@ class Log:
                 raise LabError(f"Positions must run from 1 to at most {MAX_POSITION}.")
             self.depth = max(self.depth, int(rows.position.max()))
         if self.conditional:
-            self._offers.add(rows, self)
+            for logger, own in _by_logger(rows):
+                self._offers[logger].add(rows.only(own), self)
         self.has_contexts |= rows.contexts is not None
         self.size += rows.size
         self._file.seek(0, 2)
         for part in rows.parts(ROWS_AT_ONCE):
-            pickle.dump(part, self._file, protocol=5)
+            pickle.dump(part, self._file, protocol=4)
             self._chunks += 1
 
     def _note_rewards(self, reward: Floats) -> None:
@@ -211,9 +215,15 @@ class Log:
             if not self._logged_probabilities:
                 rows = rows._replace(probability=np.full(rows.size, 1 / len(self.arms)))
             elif self.conditional and rows.probability is not None and rows.position is not None:
-                free = self._offers.still_free(rows.arm, rows.position)
-                rows = rows._replace(probability=rows.probability * free)
+                for logger, own in _by_logger(rows):
+                    free = self._offers[logger].still_free(rows.arm[own], rows.position[own])
+                    rows.probability[own] *= free
             yield rows if self.has_times and self.in_order else rows._replace(at=None)
+
+
+def _by_logger(rows: Rows) -> Iterator[tuple[int, Ints]]:
+    logger = np.zeros_like(rows.arm) if rows.logger is None else rows.logger
+    return ((number, np.flatnonzero(logger == number)) for number in np.unique(logger).tolist())
 
 
 class _Offers:

@@ -9,6 +9,8 @@ from allocation.lab.simulation import World, steps
 from allocation.policy import make_policy
 
 FRAMES, VISITORS_PER_FRAME = 80, 25
+# Greedy often gets lucky. The page opens on visitors with whom it does not.
+TELLING_SEED = 3
 ARMS = ["Match report", "Album review", "Market news", "Recipe"]
 READERS = ("Sports fans", "Music lovers", "Commuters")
 _RATES = {

@@ -29,7 +29,7 @@ class Expectation(NamedTuple):
 
 
 class RewardModel:
-    """Decisions go to the folds in turn, and each is predicted by the model that never saw it."""
+    """Each decision is predicted by the model that never saw it."""
 
     def __init__(self, log: Log, progress: Callable[[int], None]) -> None:
         self.contextual = log.has_contexts and len(log.arms) <= MAX_CONTEXT_ARMS
@@ -67,5 +67,7 @@ class RewardModel:
 
 def folds_of(rows: Rows, decisions_before: int) -> Ints:
     number = np.arange(1, rows.size + 1) if rows.first is None else rows.first.cumsum()
-    fold: Ints = (number + decisions_before) % FOLDS
+    # Scrambled, as taking turns could fall in step with a pattern in the log.
+    scrambled = (number + decisions_before) * 2654435761 % 2**31
+    fold: Ints = (scrambled * scrambled >> 24) % FOLDS
     return fold

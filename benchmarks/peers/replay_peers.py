@@ -47,7 +47,7 @@ def mabwiser(policy, arms, events):
 
 
 def obp(policy, arms, events):
-    """Its own loop fails on current NumPy, so this is the same loop around its policies."""
+    """A bare rejection-sampling loop around its policies."""
     from obp.policy import BernoulliTS, LinUCB
 
     x, shown, clicks = games.uniform_log(arms, events)

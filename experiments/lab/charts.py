@@ -68,7 +68,7 @@ def frontier(report: Report) -> Spec:
         {"field": "value", "title": y["title"], "format": y["axis"]["format"]},
     ]
     chosen, beaten = ([{"filter": {"field": "chosen", "equal": is_}}] for is_ in (True, False))
-    colour = _LABEL | {"legend": {"columns": 2, "labelLimit": 200}}
+    colour = _LABEL | {"legend": {"columns": 1, "labelLimit": 320}}
     return {
         "height": 380,
         "data": {"values": values},

@@ -13,7 +13,7 @@ from experiments import files
 from experiments.exports import attachment
 from experiments.lab import vowpal
 from experiments.lab.services import refusing
-from experiments.lab.sources import log_of
+from experiments.lab.sources import EVERY_BUCKET, log_of
 from experiments.models import Experiment
 from experiments.services.errors import Refused
 
@@ -70,7 +70,7 @@ def download(request: HttpRequest, experiment: Experiment, name: str) -> Streami
     if name not in LAYOUTS:
         raise Http404
     with refusing("key"):
-        log = log_of(experiment, None, timezone.now())
+        log = log_of(experiment, EVERY_BUCKET, timezone.now())
     if not log.has_probabilities:
         raise Refused("key", "This experiment's log has no probabilities, which the layout needs.")
     write, media_type = LAYOUTS[name]

@@ -113,7 +113,7 @@ def _column(label: str, help_text: str = "") -> forms.CharField:
 
 class ReplayExperiment(PolicyGrid):
     experiment = forms.ChoiceField()
-    bucket = _column("Bucket", "If left out, all that gave every arm a chance.")
+    bucket = _column("Bucket", "If left out, those that explored most; * for all.")
     delay_seconds = _delay()
 
 

@@ -21,7 +21,7 @@ class Tuning(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class ExperimentReplay(Tuning, kw_only=True):
-    """Without `bucket`, the log is that of every bucket that gave each arm a chance."""
+    """Without `bucket`, the log is that of the buckets that explored most; `*` is all of them."""
 
     bucket: Key | None = None
 

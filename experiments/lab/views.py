@@ -120,7 +120,7 @@ def export(request: ProjectRequest, experiment: Experiment, name: str) -> HttpRe
 @project_view()
 def playground(request: ProjectRequest, project: Project) -> HttpResponse:
     text = request.GET.get("seed", "")
-    seed = int(text[:6]) if text.isdecimal() else 1
+    seed = int(text[:6]) if text.isdecimal() else game.TELLING_SEED
     tastes = "different" if request.GET.get("tastes") == "different" else "alike"
     frames, rates = game.frames(tastes, seed), game.WORLDS[tastes].table()
     most_lost = max(own[-1]["regret"] for own in frames.values())

@@ -210,3 +210,9 @@ def test_in_the_playground_only_linucb_gives_each_reader_their_own_story():
     last = {label: own[-1] for label, own in frames("different", 1).items()}
     assert np.argmax(last["LinUCB"]["weights"], axis=1).tolist() == [0, 1, 3]
     assert min(last, key=lambda label: last[label]["regret"]) == "LinUCB"
+
+
+def test_a_pattern_in_the_log_does_not_starve_a_fold_of_the_reward_model():
+    kinds, arms = np.arange(2000) % 2, np.random.default_rng(1).integers(2, size=2000)
+    log = Log.of(arms, kinds == arms, 0.5, [{"kind": f"k{kind}"} for kind in kinds])
+    assert replay(log, ["linucb"]).policies[0].later.dm.value > 0.95

@@ -188,11 +188,11 @@ def test_the_playground_steps_and_a_simulation_draws_its_curves(site, page):
     page.wait_for_selector("#chart-choices .marks")
     page.get_by_role("button", name="Step").click()
     expect(page.locator("output")).to_contain_text("25 visitors")
-    page.get_by_label("LinUCB").check()
+    page.get_by_role("radio", name="LinUCB").check()
     page.get_by_role("slider").fill("80")
     expect(page.locator("#chart-choices").get_by_text("100% ★")).to_have_count(3)
 
     page.get_by_role("link", name="Simulate").click()
-    page.get_by_label("Runs").fill("2")
+    page.get_by_role("spinbutton", name="Runs").fill("2")
     page.get_by_role("button", name="Simulate").click()
     expect(page.locator("#chart-regret").get_by_text("thompson")).to_be_visible()

@@ -70,7 +70,7 @@ def command(
             [
                 c.policy,
                 f"{c.regret[-1]:,.1f}",
-                f"{c.low[-1]:,.0f}–{c.high[-1]:,.0f}",
+                f"{c.low[-1]:,.0f}..{c.high[-1]:,.0f}",
                 f"{c.ctr:.2%}",
                 f"{c.final_ctr:.2%}",
             ]
