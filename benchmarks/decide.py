@@ -1,12 +1,14 @@
 """`decide` over HTTP beside `assign`, and how soon a click reaches decisions.
 
 Every request is from a new unit and is committed before its reply. The real worker is running, and
-shares this machine with PostgreSQL and the load generator.
+shares this machine with PostgreSQL and the load generator. Name a part to run only that one: slates
+or arms.
 """
 
 import json
 import random
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -72,7 +74,7 @@ def feedback_waits(site: Site, key: str, candidates: int | None, seconds: float)
     with psycopg.connect(site.database_url, autocommit=True) as database:
 
         def step() -> bool:
-            if (now := time.monotonic()) < ends:
+            if (now := time.monotonic()) < ends or not (sent or waits):
                 sent[click(site, key, candidates)] = now
             waiting = [unit for unit in sent if unit not in needs]
             needs.update(database.execute(_LEARNT, [key, waiting]).fetchall())
@@ -136,6 +138,8 @@ def many_arms(site: Site, report: Report) -> None:
     for first in range(ARMS, MANY_ARMS, 9000):
         post(site, "experiments/shop/arms", arms=arms(first, min(first + 9000, MANY_ARMS)))
     until_idle(site)
+    first_wait = max(feedback_waits(site, "shop", None, 0))
+    report.add(f"first click, which builds the model of {MANY_ARMS:,} arms", first_wait, "s")
     waits = feedback_waits(site, "shop", None, FEEDBACK_SECONDS)
     show_waits(report, f"click to decisions with {MANY_ARMS:,} arms", waits)
     load = decide_load(site, "shop", None, SECONDS)
@@ -144,9 +148,10 @@ def many_arms(site: Site, report: Report) -> None:
 
 def main() -> None:
     report = Report("Decide")
+    parts = {"slates": slates, "arms": many_arms}
     with Site() as site:
-        slates(site, report)
-        many_arms(site, report)
+        for name in sys.argv[1:] or parts:
+            parts[name](site, report)
     report.finish()
 
 
