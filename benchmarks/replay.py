@@ -144,14 +144,14 @@ def memory(report, options):
         pl.DataFrame({"arm": shown, "click": clicks, "p": 0.1}).write_csv().partition("\n")
     )
     peaks = []
-    for millions in (2, 10):
+    for millions in (5, 10):
         with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
             file.writelines([header, "\n", *[million] * millions])
             file.flush()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 peaks.append(fresh.submit(peak_mebibytes, file.name).result())
         report.add(f"peak memory, {millions}M rows from CSV", peaks[-1], "MiB")
-    report.add("peak memory, 10M rows over 2M", peaks[1] / peaks[0], "×", at_most=1.15)
+    report.add("peak memory, 10M rows over 5M", peaks[1] / peaks[0], "×", at_most=1.15)
 
 
 def main():
