@@ -132,14 +132,16 @@ class Learner(Policy):
         low, high = (
             beliefs.as_reward(beliefs.location + z * beliefs.spread) for z in (-1.96, 1.96)
         )
+        scale, top = self.tally.calibration(beliefs.mean), 1.0 if beliefs.binary else np.inf
+        mean, low, high = (np.minimum(rates * scale, top) for rates in (beliefs.mean, low, high))
         for arm in described["arms"]:
             row = self.table.index[arm["key"]]
             arm |= {
                 "impressions": float(self.tally.lifetime[0, row]),
                 "reward": float(self.tally.lifetime[1, row]),
-                "mean": float(beliefs.mean[row]),
+                "mean": float(mean[row]),
                 "interval": [float(low[row]), float(high[row])],
-                "bound": None if bounds is None else float(bounds[row]),
+                "bound": None if bounds is None else float(bounds[row] * scale),
                 "new": bool(self.on_trial[row]),
             }
         factors = self.tally.position_factor[1:]

@@ -54,6 +54,16 @@ class Tally:
             return Summary(shown, reward, reward_sq, shown, shown, reward)
         return Summary(*self._summary)
 
+    def calibration(self, rates: Floats) -> float:
+        """What to multiply fitted rates by, for them to add up to the rewards really seen.
+
+        The fit fixes only their ratios, which is all that a choice needs but not what people read.
+        """
+        cells = self.recent.only(self.recent.time < self.closed_until)
+        factors = self.position_factor.take(cells.position, mode="clip")
+        expected, seen = float(cells.sums[0] @ (factors * rates[cells.arm])), cells.sums[1].sum()
+        return float(seen / expected) if expected > 0 and seen > 0 and rates.min() >= 0 else 1.0
+
     def resize(self, arms: int) -> None:
         room = ((0, 0), (0, arms - self.lifetime.shape[1]))
         self.lifetime = np.pad(self.lifetime, room)

@@ -66,12 +66,16 @@ LAYOUTS = {
 }
 
 
-def download(request: HttpRequest, experiment: Experiment, name: str) -> StreamingHttpResponse:
-    if name not in LAYOUTS:
-        raise Http404
+def export(experiment: Experiment, name: str) -> Iterator[bytes]:
     with refusing("key"):
         log = log_of(experiment, EVERY_BUCKET, timezone.now())
     if not log.has_probabilities:
         raise Refused("key", "This experiment's log has no probabilities, which the layout needs.")
-    write, media_type = LAYOUTS[name]
-    return attachment(request, write(log), f"{experiment.key}-{name}", media_type)
+    return LAYOUTS[name][0](log)
+
+
+def download(request: HttpRequest, experiment: Experiment, name: str) -> StreamingHttpResponse:
+    if name not in LAYOUTS:
+        raise Http404
+    chunks = export(experiment, name)
+    return attachment(request, chunks, f"{experiment.key}-{name}", LAYOUTS[name][1])

@@ -9,7 +9,7 @@ import msgspec
 from django.db import transaction
 
 from allocation import PolicyError, check_policy
-from allocation.lab import LabError, Report, grid
+from allocation.lab import LabError, Log, Report, grid
 from allocation.lab.simulation import check_size
 from experiments.access.audit import Actor
 from experiments.jobs import job_start
@@ -84,6 +84,10 @@ def simulation_start(*, project: Project, spec: SimulationSpec, actor: Actor) ->
     return job_start(project=project, kind=SIMULATION, params=params, user=actor.user)
 
 
+def arms_of(log: Log) -> list[dict[str, Any]]:
+    return [{"key": arm.key, "categories": list(arm.categories)} for arm in log.arms]
+
+
 def suggested(report: Report) -> list[str]:
     return report.frontier[:SUGGESTED]
 
@@ -93,23 +97,35 @@ def draft_from(*, job: Job, spec: DraftSpec, actor: Actor) -> Experiment:
     """A bucket for each chosen policy, beside the present one, with equal shares."""
     if job.kind != REPLAY or job.state != Job.State.DONE:
         raise Conflict("id", "A draft needs a finished replay.")
-    replayed = msgspec.convert(job.result, Replayed)
+    replayed, source = msgspec.convert(job.result, Replayed), job.params["source"]
+    spec = DraftSpec(key=spec.key or _free_key(job), policies=spec.policies)
+    return draft_of(replayed, spec, job.project, job.experiment, source, actor)
+
+
+def draft_of(
+    replayed: Replayed,
+    spec: DraftSpec,
+    project: Project,
+    experiment: Experiment | None,
+    source: str,
+    actor: Actor,
+) -> Experiment:
     known = {outcome.policy: outcome.spec for outcome in replayed.report.policies}
     labels = list(dict.fromkeys(spec.policies or suggested(replayed.report)))
     if not labels or not known.keys() >= set(labels):
         raise Refused("policies", "Choose at least one of the policies that were replayed.")
-    key, log = spec.key or _free_key(job), replayed.report.log
+    key, log = spec.key or "", replayed.report.log
     data: dict[str, Any] = {"key": key, "arms": replayed.arms}
     present = {"name": "fixed"}
-    if job.experiment:
-        data = clone_of(job.experiment, key) | {"local": False, "overrides": {}, "name": ""}
-        present = _present_policy(job.experiment)
+    if experiment:
+        data = clone_of(experiment, key) | {"local": False, "overrides": {}, "name": ""}
+        present = _present_policy(experiment)
     elif log.depth > 1 or log.has_contexts or not all(_suits_sticky(known[p]) for p in labels):
         data["mode"] = "per_request"
-    data["description"] = f"Settings chosen in the lab, on {job.params['source']}."
+    data["description"] = f"Settings chosen in the lab, on {source}."
     buckets = {"present": present} | {label[:100]: known[label] for label in labels}
     data["buckets"] = [{"key": name, "policy": policy} for name, policy in buckets.items()]
-    return experiment_create(project=job.project, data=data, actor=actor)
+    return experiment_create(project=project, data=data, actor=actor)
 
 
 def _present_policy(experiment: Experiment) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from experiments import jobs
 from experiments.jobs import Cancelled, Progress
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay, SimulationSpec, Tuning
-from experiments.lab.services import PART, Replayed, refusing
+from experiments.lab.services import PART, Replayed, arms_of, refusing
 from experiments.lab.sources import log_of
 from experiments.models import Job
 from experiments.services.uploads import MAX_UNPACKED_BYTES
@@ -58,8 +58,7 @@ def run_replay(job: Job, progress: Progress) -> Replayed:
         helpers.delete()
     outcomes = [outcome for done in reports for outcome in done.policies]
     outcomes.sort(key=lambda outcome: specs.index(outcome.spec))
-    arms = [{"key": arm.key, "categories": list(arm.categories)} for arm in log.arms]
-    return Replayed(report_of(reports[0].log, outcomes), [] if job.experiment else arms)
+    return Replayed(report_of(reports[0].log, outcomes), [] if job.experiment else arms_of(log))
 
 
 def _outcome_of(part: Job, waiting: Callable[[], None]) -> Report | None:

@@ -206,3 +206,17 @@ def test_policies_without_context_load_no_compiler():
         "policy.learn('a', [1], [{}]); policy.slate(1); assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_described_rates_are_on_the_scale_of_the_clicks_that_were_seen():
+    rng, rates = np.random.default_rng(1), np.linspace(0.05, 0.16, 24)
+    policy = make_policy("thompson", [str(arm) for arm in range(24)], seed=1)
+    for second in range(90):
+        shown = [choice.arm for _ in range(8) for choice in policy.slate(3).choices]
+        positions = np.tile([1, 2, 3], 8)
+        clicks = rng.random(24) < rates[list(map(int, shown))] * (1.2 - 0.2 * positions)
+        policy.update(Feedback(shown, 1, clicks, clicks, 1e9 + second, positions), 1e9 + second, 10)
+    arms = policy.describe()["arms"]
+    believed = sum(arm["mean"] * arm["impressions"] for arm in arms)
+    true = sum(rates[int(arm["key"])] * arm["impressions"] for arm in arms)
+    assert believed == approx(true, rel=0.2)

@@ -124,3 +124,14 @@ def test_simulate_prints_regret_warns_and_plots(tmp_path):
     assert "Clicks lost" in (tmp_path / "r.svg").read_text()
     found = json.loads(manyarms(*arguments, "--policy", "fixed", "--json").stdout)
     assert found["policies"][0]["regret"][-1] == approx(60, abs=3)
+
+
+def test_a_draft_and_a_foreign_export_from_the_command_line(site, csv, tmp_path):
+    site.run(
+        "replay", csv, *COLUMNS, "--context", "device", "--policy", "linucb", "--draft", "tuned-cli"
+    )
+    draft = site.api.get("/api/v1/experiments/tuned-cli").json()
+    assert [bucket["policy"]["name"] for bucket in draft["buckets"]] == ["fixed", "linucb"]
+    site.run("import", csv, *COLUMNS, "--experiment", "logged-cli", "--bucket", "all")
+    site.run("export", "logged-cli", "vowpal-wabbit", tmp_path / "log.vw")
+    assert (tmp_path / "log.vw").read_text().count("|") == 3000

@@ -6,9 +6,10 @@ import click
 
 from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
+from manyarms.cli._project import project_named, refusals
 
 if TYPE_CHECKING:
-    from allocation.lab import Estimate, Report
+    from allocation.lab import Estimate, Log, Report
 
 
 @click.command("replay", cls=ListsContext)
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 @click.option(
     "--delay", type=click.FloatRange(0), default=0, help="Seconds before a policy hears of a row."
 )
+@click.option("--draft", metavar="KEY", help="Make a draft with the frontier's first settings.")
 @_lab.lab_options
 def command(
     file: Path | None,
@@ -44,6 +46,7 @@ def command(
     bucket: str | None,
     project: str | None,
     delay: float,
+    draft: str | None,
     plot: Path | None,
     as_json: bool,
     **options: Any,
@@ -76,6 +79,26 @@ def command(
         _show(report)
     if plot:
         _lab.save_plot(charts.replayed(report), plot)
+    if draft:
+        _make_draft(draft, report, log, project, experiment, file.name if file else "its own log")
+
+
+def _make_draft(
+    key: str, report: "Report", log: "Log", project: str | None, experiment: str | None, source: str
+) -> None:
+    from manyarms.runtime import database_ready
+
+    with database_ready(), refusals():
+        from experiments.access.audit import COMMAND_LINE
+        from experiments.lab.options import DraftSpec
+        from experiments.lab.services import Replayed, arms_of, draft_of
+
+        owner = project_named(project)
+        present = owner.experiments.filter(key=experiment).first()
+        replayed = Replayed(report, arms_of(log))
+        made = draft_of(replayed, DraftSpec(key=key), owner, present, source, COMMAND_LINE)
+        buckets = ", ".join(made.buckets.values_list("key", flat=True))
+    click.echo(f"Made the draft {key}, with the buckets {buckets}.", err=True)
 
 
 def _show(report: "Report") -> None:
