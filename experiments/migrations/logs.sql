@@ -50,9 +50,9 @@ CREATE TABLE event (
     items text[] COLLATE "C",
     properties jsonb
 );
--- The included columns let most metrics be computed without reading the table.
+-- The included columns let most metrics be computed without reading the table. There is no
+-- index on time alone: on a table that looks small, the planner would take it for each unit.
 CREATE INDEX event_unit ON event (unit, project_id, name, at) INCLUDE (experiment_id, value);
-CREATE INDEX event_at ON event USING brin (at);
 
 -- A 128-bit hash of the project, unit, name and id of each event that had an id.
 CREATE TABLE event_key (
