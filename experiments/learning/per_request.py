@@ -50,7 +50,7 @@ def refit(bucket: Bucket) -> None:
     for one in series if policy.learns else ():
         assert one.phase is not None
         query = f"""SELECT {COLUMNS} FROM showing
-            WHERE series_id + 0 = %(series)s AND bucket = ANY(%(buckets)s) AND miss = 0
+            WHERE series_id = %(series)s AND bucket = ANY(%(buckets)s) AND miss = 0
             ORDER BY at"""
         params = {"series": one.pk, "buckets": logged_as(one.phase, bucket, baseline)}
         for rows in sql.batches(query, params, 5000):

@@ -196,7 +196,8 @@ def _sum_closed(series: Series, definition: Definition, scope: Scope, params: sq
     """A unit's row is the sum of its closed showings, in the bucket that it was enrolled in."""
     params = {**params, "closed": series.closed_until, "origin": ORIGIN}
     own = "series_id = %(series)s AND unit = s.unit"
-    closed = "miss = 0 AND at < %(closed)s AND bucket = s.bucket"
+    # Not `miss = 0`, which would offer the planner the index by time.
+    closed = "miss < 1 AND at < %(closed)s AND bucket = s.bucket"
     y, d, entropies = "v.y", "v.d", ""
     if definition.kind == Kind.READER_ENTROPY:
         params["entropies"] = sql.as_json(_entropies(scope, f"{own} AND {closed}", params))

@@ -182,7 +182,7 @@ def _pending(figures: Figures, params: sql.Params) -> int:
     count: int = sql.value(
         """SELECT (SELECT count(*) FROM (
                     SELECT DISTINCT unit FROM showing
-                    WHERE series_id + 0 = %(series)s AND at >= %(closed)s AND miss = 0) open)
+                    WHERE series_id = %(series)s AND at >= %(closed)s AND miss = 0) open)
             + (SELECT coalesce(sum(size), 0) FROM touch
                WHERE phase_id = %(phase)s AND series_id = %(series)s AND NOT bulk)""",
         params,

@@ -175,7 +175,7 @@ def _close_windows(phase: Phase, defined: list[Defined], now: datetime) -> int:
         if definition.by_showing and until > series.closed_until:
             touched += touch_query(
                 "SELECT DISTINCT unit FROM showing "
-                "WHERE series_id + 0 = %(series)s AND at >= %(from)s AND at < %(until)s "
+                "WHERE series_id = %(series)s AND at >= %(from)s AND at < %(until)s "
                 "AND miss = 0",
                 {"phase": phase.pk, "from": series.closed_until, "until": until},
                 series_id=series.pk,
@@ -192,7 +192,7 @@ def _note_next_close(phase: Phase, series: Series, definition: Definition) -> No
     if not definition.by_showing:
         return
     opened = sql.value(
-        "SELECT at FROM showing WHERE series_id + 0 = %(series)s AND at >= %(closed)s "
+        "SELECT at FROM showing WHERE series_id = %(series)s AND at >= %(closed)s "
         "AND miss = 0 ORDER BY at LIMIT 1",
         {"series": series.pk, "closed": series.closed_until},
     )

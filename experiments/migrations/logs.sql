@@ -136,8 +136,8 @@ CREATE TABLE showing (
     context text,
     PRIMARY KEY (series_id, unit, at, seq)
 );
--- On an expression for the same reason as exposure_phase.
-CREATE INDEX showing_at ON showing ((series_id + 0), at);
+-- Partial for the same reason as exposure_phase: only queries that say `miss = 0` can get it.
+CREATE INDEX showing_at ON showing (series_id, at) WHERE miss = 0;
 
 -- The tables below only ever have differences added to them, so any two rows may be merged.
 
