@@ -74,7 +74,9 @@ class Table:
 
 def reach_of(comparisons: list[Comparison]) -> float:
     """Half the width of the scale that these interval bars share."""
-    return max((abs(end) for one in comparisons for end in one.lift_interval or ()), default=1.0)
+    widest = max((abs(end) for one in comparisons for end in one.lift_interval or ()), default=1.0)
+    # A lift's upper end can be enormous, which would shrink every other bar to a dot.
+    return min(widest, max([1.0, *(2 * abs(one.lift or 0) for one in comparisons)]))
 
 
 def _section(results: Results, groups: list[Any], bucket: BucketResult | None) -> Section:

@@ -190,6 +190,7 @@ class Timeline:
         # Early intervals are huge, so the scale follows the latest, in steps that seldom change.
         latest = [row for row in rows if row["at"] == rows[-1]["at"]]
         reach = 1.3 * max(abs(row[end]) for row in latest for end in ("low", "high"))
+        reach = min(reach, max(1, *(1.5 * abs(row["value"]) for row in latest)))
         top = next(
             (step for step in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 10) if step >= reach), 20
         )
