@@ -24,6 +24,10 @@ class Holdout(Struct, frozen=True):
     bucket: str
     config: HoldoutConfig
 
+    def covers(self, local: bool, phase_id: int) -> bool:
+        """Not a local experiment that began first: SDKs cannot tell who it has already enrolled."""
+        return not local or phase_id > self.phase_id
+
 
 def config_of(experiment: Experiment) -> ExperimentConfig:
     running = Experiment.objects.select_related("phase__epoch").filter(
@@ -32,7 +36,9 @@ def config_of(experiment: Experiment) -> ExperimentConfig:
         state=Experiment.State.RUNNING,
     )
     other = running.exclude(pk=experiment.pk).first()
-    return with_holdout(own_config(experiment), holdout_of(other) if other else None)
+    holdout = holdout_of(other) if other else None
+    covered = holdout and holdout.covers(experiment.local, experiment.phase_id or 0)
+    return with_holdout(own_config(experiment), holdout if covered else None)
 
 
 def with_holdout(config: ExperimentConfig, holdout: Holdout | None) -> ExperimentConfig:

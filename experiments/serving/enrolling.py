@@ -43,9 +43,11 @@ class Enrolments:
             outcomes.append(forced or served.plan.draw(unit, attributes))
             if forced is None or forced.report:
                 asked.append(index)
-        if holdout and any(outcome.report for outcome in outcomes):
+        if holdout and (
+            covered := [i for i in asked if outcomes[i].report and experiments[i].under(holdout)]
+        ):
             row = holdout_row(holdout, experiments[0].project_id, unit, stored_attributes)
-            await self._hold_out(experiments, outcomes, row, enrol, size)
+            await self._hold_out({i: experiments[i] for i in covered}, outcomes, row, enrol, size)
         answers: list[Answer] = [(outcome.assignment, None) for outcome in outcomes]
         if asked:
             rows = [
@@ -61,7 +63,7 @@ class Enrolments:
 
     async def _hold_out(
         self,
-        experiments: list[Served],
+        experiments: dict[int, Served],
         outcomes: list[Outcome],
         row: Exposure,
         enrol: bool,
@@ -70,10 +72,10 @@ class Enrolments:
         """The holdout is settled first, so that a held-out visitor stays so after signing in."""
         asked = row if enrol else structs.replace(row, epoch=None)
         (stored,) = await self.lane.submit([asked], size)
-        for index, served in enumerate(experiments):
+        for index, served in experiments.items():
             # A local experiment must agree with the SDKs, which have only the hash.
             standing = row if served.local or stored is None else stored
-            if outcomes[index].report and standing.arm == HELD_OUT:
+            if standing.arm == HELD_OUT:
                 outcomes[index] = Outcome(served.plan.refusal("holdout"))
 
 

@@ -114,7 +114,7 @@ class Handlers:
         await self.watcher.catch_up()
         project = request.project
         configs = [
-            with_holdout(served.plan.config, project.holdout)
+            with_holdout(served.plan.config, served.under(project.holdout))
             for _, served in sorted(project.experiments.items())
             if served.local
         ]

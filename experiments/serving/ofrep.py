@@ -65,7 +65,13 @@ async def evaluate_all(handlers: Handlers, request: Request) -> Reply:
     """It enrols nobody: a provider fetches every flag, whether or not the unit will meet it."""
     asked = _visitor(request.body)
     await handlers.watcher.settle()
-    asked.enrol, asked.experiments = False, sorted(request.project.experiments)
+    asked.enrol = False
+    # A browser key is public, and a draft is not.
+    asked.experiments = sorted(
+        key
+        for key, served in request.project.experiments.items()
+        if not (request.key.browser and served.plan.config.state == "draft")
+    )
     assigned = await handlers.assign_many(request, asked)
     body = encode(Evaluations([_evaluation(key, answer) for key, answer in assigned.items()]))
     return with_etag(body, request.headers.get(b"if-none-match"))

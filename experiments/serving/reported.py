@@ -61,8 +61,8 @@ def reports_of(batch: Batch[wire.Exposure], project: Project) -> list[Report]:
             held_out = exposure.reason == "holdout"
             if not held_out:
                 reports.append(Report(at, _checked(exposure, served)))
-            if project.holdout:
-                row = holdout_row(project.holdout, served.project_id, exposure.unit)
+            if holdout := served.under(project.holdout):
+                row = holdout_row(holdout, served.project_id, exposure.unit)
                 reports.append(Report(at, row, counted=held_out))
             elif held_out:
                 raise Invalid("reason", "the project has no running holdout")

@@ -58,6 +58,10 @@ class Served:
     def active(self) -> bool:
         return self.plan.config.state in ("running", "rolled_out")
 
+    def under(self, holdout: Holdout | None) -> Holdout | None:
+        """The project's holdout, if it applies here."""
+        return holdout if holdout and holdout.covers(self.local, self.phase_id) else None
+
 
 @dataclass(slots=True)
 class Project:

@@ -113,3 +113,8 @@ def test_a_mixed_batch_reaches_each_experiment_that_it_names(calls):
     clicks = [("mia", keys[0]), ("max", keys[1]), ("mo", keys[1])]
     calls.post("events", events=[{"name": "click", "unit": u, "experiment": k} for u, k in clicks])
     wait_until(lambda: [calls.results(key)["buckets"][0]["clicks"] for key in keys] == [1, 2])
+
+
+def test_an_offset_that_postgresql_would_refuse_loses_nothing(calls, site, name):
+    calls.post("events", events=[{"name": name, "unit": "u", "at": "2020-01-01T20:00:00+20:00"}])
+    assert stored(site, name, "at") == [(datetime(2020, 1, 1, tzinfo=UTC),)]

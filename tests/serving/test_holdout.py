@@ -55,3 +55,14 @@ def test_an_sdk_draws_and_reports_the_holdout_as_the_server_does(calls, site, ho
     recorded = dict(calls.logged("exposure", holdout, "unit, arm"))
     assert [recorded[unit] == "held_out" for unit in everyone] == [r == "holdout" for r in drawn]
     assert [answer["reason"] for answer in calls.assign_all(key, everyone)] == drawn
+
+
+def test_a_local_experiment_that_began_first_is_outside_the_holdout(calls, site, request):
+    key, everyone = calls.start(local=True), units(30)
+    before = [answer["arm"] for answer in calls.assign_all(key, everyone)]
+    holdout = request.getfixturevalue("holdout")
+    with Client(site.url, site.key("admin")) as client:
+        assert client.ready(60)
+        assert [client.assign(key, unit).arm for unit in everyone] == before
+    assert all(answer["enrolled"] for answer in calls.assign_all(key, units(30, "new")))
+    assert calls.logged("exposure", holdout, "unit") == []

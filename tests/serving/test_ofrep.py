@@ -75,3 +75,9 @@ def test_bulk_evaluation_enrols_nobody_and_has_an_etag(calls):
     assert calls.logged("exposure", key, "unit") == []
     calls.assign(key, "bulk")
     assert variant(calls.client.post(FLAGS, json=body, headers=known)) == "b"
+
+
+def test_a_browser_key_is_not_told_of_drafts(calls, site):
+    draft, running = calls.draft(), calls.start()
+    reply = site.client("browser").post(FLAGS, json={"context": {"targetingKey": "ana"}})
+    assert {draft, running} & {flag["key"] for flag in reply.json()["flags"]} == {running}

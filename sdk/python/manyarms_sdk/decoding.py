@@ -183,7 +183,9 @@ def _explain(error: Exception, whole: str) -> Invalid:
 
 def _moment(field: str, time: datetime | float, shift: timedelta) -> datetime:
     try:
-        return (time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)) + shift
+        # In UTC, since PostgreSQL refuses some offsets that RFC 3339 allows.
+        at = time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)
+        return at.astimezone(UTC) + shift
     except (OverflowError, OSError, ValueError):
         raise Invalid(field, "must be an RFC 3339 time, or seconds (not ms) since 1970") from None
 
