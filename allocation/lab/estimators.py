@@ -58,6 +58,8 @@ class Sums:
             return self._ratio(top, bottom, size, log.binary)
 
         robust = ratio(ROBUST, ROWS) if known and with_model else None
+        if robust and log.binary:
+            robust = Estimate(min(max(robust.value, 0.0), 1.0), robust.interval)
         return Figures(
             rows=int(totals[ROWS]),
             logged=ratio(REWARD, ROWS, totals[ROWS]),

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from allocation.arms import as_arm
 from allocation.feedback import MAX_POSITION, MAX_TIME, check_length, column
+from allocation.lab.spans import Spans
 from allocation.types import Arm, Floats, Ints, Mask, PolicyError
 
 MAX_ARMS, MAX_REWARD = 100_000, 1e15
@@ -96,6 +97,7 @@ class Log:
         self.uniform = uniform
         self.binary = self._logged_probabilities = self.has_times = self.in_order = True
         self.has_contexts = False
+        self._even, self._states_offers, self._spans = True, bool(arrivals), Spans()
         self._last_time = -math.inf
         self._probabilities = np.zeros(746 * _BINS, np.int64)
         self._offers: dict[int, _Offers] = defaultdict(_Offers)
@@ -160,6 +162,10 @@ class Log:
         if self.conditional:
             for logger, own in _by_logger(rows):
                 self._offers[logger].add(rows.only(own), self)
+            self._even &= _is_even(rows)
+        self._states_offers |= any(rows.candidates or ())
+        if rows.probability is not None:
+            self._spans.add(rows.arm, rows.probability, self.size, len(self.arms))
         self.has_contexts |= rows.contexts is not None
         self.size += rows.size
         self._file.seek(0, 2)
@@ -205,6 +211,28 @@ class Log:
         lowest = int(self._probabilities.cumsum().searchsorted(0.95 * self.size))
         return math.exp(-(lowest + 1) / _BINS)
 
+    def partial_arms(self) -> dict[int, tuple[int, int]]:
+        """The rows between which an arm was on offer, if that was plainly not the whole log."""
+        known = self._states_offers or not self._logged_probabilities
+        return {} if known else self._spans.partial(self.size)
+
+    def answerable(self) -> "Log":
+        """Only the first slots, where the later ones' chances cannot be worked out.
+
+        Those depend on what the logger would have put earlier for that very context.
+        """
+        if not (self.conditional and self.depth > 1 and self.has_contexts) or self._even:
+            return self
+        top = Log(self.arms, arrivals=self.arrivals)
+        top.notes = [
+            *self.notes,
+            "The slates may have been personalised, so only first slots count.",
+        ]
+        for rows in self.chunks():
+            assert rows.position is not None
+            top.add(rows.only(np.flatnonzero(rows.position == 1))._replace(first=None))
+        return top
+
     def chunks(self) -> Iterator[Rows]:
         """Every row, with its probability that of its arm being in its position."""
         offset = 0
@@ -219,6 +247,13 @@ class Log:
                     free = self._offers[logger].still_free(rows.arm[own], rows.position[own])
                     rows.probability[own] *= free
             yield rows if self.has_times and self.in_order else rows._replace(at=None)
+
+
+def _is_even(rows: Rows) -> bool:
+    """Whether every slot was an even draw from one candidate fewer than the slot before."""
+    if rows.probability is None or rows.first is None:
+        return True
+    return bool(np.allclose(np.diff(1 / rows.probability)[~rows.first[1:]], -1, atol=0.05))
 
 
 def _by_logger(rows: Rows) -> Iterator[tuple[int, Ints]]:

@@ -39,6 +39,7 @@ def replay(
     after it. Without `model`, the direct and doubly robust estimates are left out.
     """
     specs = grid(*policies)
+    log = log.answerable()
     if not log.size:
         raise LabError("The log has no rows.")
     if batch < 1 or not delay_seconds >= 0 or seed < 0:
@@ -93,6 +94,7 @@ class Run:
         timed = delay or spec.get("window_seconds") or spec.get("half_life_seconds")
         if timed and not (log.has_times and log.in_order):
             raise LabError("A delay, a window or a half-life needs a log with times, in order.")
+        self.partial, self.absent, self.row = log.partial_arms(), set[int](), 0
         self.waiting: deque[Rows] = deque()
         self.parts = Sums(len(log.arms)), Sums(len(log.arms))
 
@@ -101,6 +103,7 @@ class Run:
     ) -> None:
         assert rows.probability is not None
         self._admit_arms(rows)
+        self._follow_spans(rows.size)
         self._learn(None if rows.at is None else float(rows.at[0]))
         played = play(self.policy, self.log, rows, expectation)
         weight = played.chance / rows.probability
@@ -119,6 +122,17 @@ class Run:
             due = len(self.arrivals) if rows.at is None else bisect_right(self.arrivals, rows.at[0])
             if (due := max(due, int(rows.arm.max()) + 1)) > known:
                 self.policy.add_arms(self.log.arms[known:due])
+
+    def _follow_spans(self, size: int) -> None:
+        """A policy is offered an arm only over the rows in which the logger had it."""
+        begin, self.row = self.row, self.row + size
+        absent = {
+            a for a, (first, last) in self.partial.items() if first >= self.row or last < begin
+        }
+        if absent != self.absent:
+            self.policy.add_arms(self.log.arms[arm] for arm in self.absent - absent)
+            self.policy.retire_arms(self.log.arms[arm].key for arm in absent - self.absent)
+            self.absent = absent
 
     def _learn(self, now: float | None) -> None:
         while self.waiting:
@@ -153,6 +167,8 @@ def summary_of(log: Log) -> Summary:
     notes = log.notes[:]
     if log.has_times and not log.in_order:
         notes.append("The rows are not in order of time, so they were replayed as they stand.")
+    if partial := log.partial_arms():
+        notes.append(f"Arms that came late or left early count only meanwhile: {len(partial):,}.")
     mean = log.reward / log.size
     return Summary(
         log.size,

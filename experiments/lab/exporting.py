@@ -68,7 +68,7 @@ LAYOUTS = {
 
 def export(experiment: Experiment, name: str) -> Iterator[bytes]:
     with refusing("key"):
-        log = log_of(experiment, EVERY_BUCKET, timezone.now())
+        log = log_of(experiment, EVERY_BUCKET, timezone.now()).answerable()
     if not log.has_probabilities:
         raise Refused("key", "This experiment's log has no probabilities, which the layout needs.")
     return LAYOUTS[name][0](log)

@@ -216,3 +216,29 @@ def test_a_pattern_in_the_log_does_not_starve_a_fold_of_the_reward_model():
     kinds, arms = np.arange(2000) % 2, np.random.default_rng(1).integers(2, size=2000)
     log = Log.of(arms, kinds == arms, 0.5, [{"kind": f"k{kind}"} for kind in kinds])
     assert replay(log, ["linucb"]).policies[0].later.dm.value > 0.95
+
+
+def test_a_personalised_log_of_slates_is_judged_by_its_first_slots():
+    rng, users = np.random.default_rng(1), 20_000
+    liked = rng.integers(4, size=users)
+    weights = np.where(np.arange(4) == liked[:, None], 0.85, 0.05)
+    order = np.argsort(rng.exponential(size=(users, 4)) / weights)[:, :2]
+    chances = np.take_along_axis(weights, order, 1)
+    chances[:, 1] /= 1 - chances[:, 0]
+    clicks = rng.random((users, 2)) < np.where(order == liked[:, None], 0.3, 0.02)
+    position, log = np.tile([1, 2], users), Log("abcd", conditional=True)
+    contexts = [{"likes": str(kind)} for kind in liked.repeat(2)]
+    columns = (order.ravel(), clicks.ravel() * 1.0, chances.ravel(), position)
+    log.add(Rows(*columns, None, position == 1, contexts))
+    (even,) = replay(log, ["fixed"]).policies
+    assert [even.ipw.value, even.dr.value] == approx([0.09, 0.09], abs=0.006)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_arm_that_came_late_or_left_early_counts_only_meanwhile(order):
+    rng, size = np.random.default_rng(0), 100_000
+    offered = np.where(np.arange(size) >= 0.8 * size, 10, 9)[::order]
+    arm = (rng.random(size) * offered).astype(int)
+    clicks = rng.random(size) < np.where(arm == 9, 0.3, 0.03)
+    (logger,) = replay(Log.of(arm, clicks, 1 / offered), ["fixed"]).policies
+    assert logger.dr.value == approx(clicks.mean(), abs=0.002)
