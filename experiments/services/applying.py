@@ -40,9 +40,9 @@ def apply(*, project: Project, document: Document, actor: Actor) -> list[Applied
     """All of it or none. Experiments that the document does not name are left alone."""
     applied: list[Applied] = []
     for index, spec in enumerate(document.metrics):
+        wanted = metrics.checked(spec, f"metrics[{index}].")
         stored = project.metrics.filter(key=spec.key).first()
-        if not stored or metrics.fields_of(stored) != metrics.checked(spec, f"metrics[{index}]."):
-            metrics.checked(spec, f"metrics[{index}].")
+        if not stored or metrics.fields_of(stored) != wanted:
             metrics.metric_save(project=project, spec=spec, actor=actor)
     for index, data in enumerate(document.experiments):
         try:

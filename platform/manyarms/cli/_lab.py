@@ -9,11 +9,10 @@ import click
 
 from manyarms.cli._database import data_dir_option
 from manyarms.cli._project import project_named, project_option
+from manyarms.cli.analyze import PLOT_FORMATS, save_chart
 
 if TYPE_CHECKING:
     from experiments.models import Experiment
-
-PLOT_FORMATS = (".svg", ".png", ".pdf")
 
 
 def _plot_path(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -115,6 +114,5 @@ def print_table(
 
 def save_plot(spec: dict[str, Any], path: Path) -> None:
     from experiments.dashboard.charts.theme import IMAGE, themed
-    from manyarms.cli.analyze import save_chart
 
     save_chart(themed(spec, IMAGE) | {"width": 720, "padding": 16}, path)
