@@ -40,7 +40,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.$(B) $(ARGS)
 
 lock: | $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --extra redis --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--custom-compile-command "make lock" --quiet --output-file requirements.txt $(ARGS)
 
 $(BIN)/uv:

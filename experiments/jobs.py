@@ -23,6 +23,11 @@ logger = logging.getLogger(__name__)
 HANDLERS = {
     "breakdown": "experiments.measuring.breakdown:run",
     "import": "experiments.imports.job:run",
+    "items-file": "experiments.items.work:run_file",
+    "embedding": "experiments.items.work:run_training",
+    "ranker": "experiments.ranking.work:run_training",
+    "archive": "experiments.archive.work:run_archive",
+    "erase": "experiments.archive.work:run_erase",
     "replay": "experiments.lab.work:run_replay",
     "replay-part": "experiments.lab.work:run_part",
     "simulation": "experiments.lab.work:run_simulation",

@@ -6,8 +6,12 @@ from typing import Any
 from celery import shared_task
 
 from experiments import jobs, sql
+from experiments.archive import tasks as archive
+from experiments.items import tasks as items
 from experiments.measuring import housekeeping, loop, results
 from experiments.models import Job
+from experiments.ranking import tasks as ranking
+from experiments.recall import tasks as recall
 from experiments.services import automation
 
 ABSORB_SECONDS = 0.5
@@ -21,6 +25,10 @@ SCHEDULE: dict[str, dict[str, Any]] = {
     "prune": {"task": "experiments.reports.prune", "schedule": 3600.0},
     "tidy": {"task": "experiments.tidy", "schedule": 60.0},
     "forget": {"task": "experiments.forget_event_ids", "schedule": 3600.0},
+    **items.SCHEDULE,
+    **recall.SCHEDULE,
+    **ranking.SCHEDULE,
+    **archive.SCHEDULE,
 }
 
 

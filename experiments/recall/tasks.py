@@ -1,0 +1,3 @@
+from typing import Any
+
+SCHEDULE: dict[str, dict[str, Any]] = {}
