@@ -15,7 +15,7 @@ from allocation.features import HOUR, UNIT_CTR, as_record
 from allocation.feedback import Rows
 from allocation.learner import LARGE_POOL, Learner
 from allocation.slates import Dealer
-from allocation.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate
+from allocation.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 
 if TYPE_CHECKING:
     from allocation.contextual.engine import Engine
@@ -122,10 +122,11 @@ class LinUcb(Learner):
         return described | {"features": self.engine.model.encoder.names[:], "audiences": audiences}
 
     def _deal(
-        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float
+        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         record = self._completed(context, seen, now)
-        return Slate(super()._deal(count, pool, record, seen, now).choices, record or None)
+        slate = super()._deal(count, pool, record, seen, now, visit)
+        return slate._replace(context=record or None)
 
     def _completed(self, context: Context, seen: Seen | None, now: float) -> dict[str, Any]:
         """The context with what the schema adds to it, so that learning sees the same."""

@@ -29,6 +29,7 @@ from allocation.types import (
     PolicyError,
     Seen,
     Slate,
+    Visit,
 )
 
 MAX_RETIRED = 10_000
@@ -38,6 +39,8 @@ class Policy:
     """A subclass names its choice rule and scores the candidates. Not safe between threads."""
 
     rule: ClassVar[Rule]
+    # Whether the keys in `Visit.lists` must be among the candidates.
+    reads_lists: ClassVar[bool] = False
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         self.spec = spec
@@ -113,12 +116,13 @@ class Policy:
         context: Context = None,
         seen: Seen | None = None,
         now: float | None = None,
+        visit: Visit | None = None,
     ) -> Slate:
         """Draw `count` distinct arms, or as many as the rules allow."""
         if not 1 <= count <= MAX_SLATE:
             raise PolicyError("count", f"Must be between 1 and {MAX_SLATE}, not {count}.")
         now = time.time() if now is None else now
-        return self._deal(count, self.table.pool(candidates), context, seen, now)
+        return self._deal(count, self.table.pool(candidates), context, seen, now, visit or Visit())
 
     def learn(
         self,
@@ -204,7 +208,7 @@ class Policy:
         """Learn from checked feedback."""
 
     def _deal(
-        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float
+        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         dealer = self._dealer(pool, self._allowed(pool, seen, now), context, now)
         return Slate(dealer.deal(count, self.random))

@@ -44,10 +44,23 @@ class Choice(NamedTuple):
 
 
 class Slate(NamedTuple):
-    """One decision. Log `context` with it, and hand that back in `Feedback.contexts`."""
+    """One decision. Log `context` with it, and hand that back in `Feedback.contexts`.
+
+    `sources` labels each slot with what put it there, and comes back in `Feedback.sources`.
+    """
 
     choices: list[Choice]
     context: dict[str, Any] | None = None
+    sources: Sequence[str | None] | None = None
+
+
+class Visit(msgspec.Struct, frozen=True, gc=False):
+    """What the caller knows: named lists of keys, a user vector and clicks, oldest first."""
+
+    unit: str = ""
+    lists: Mapping[str, Sequence[str]] = {}
+    vector: Sequence[float] | None = None
+    recent: Sequence[str] = ()
 
 
 class Seen(msgspec.Struct):
@@ -74,3 +87,4 @@ class Feedback(NamedTuple):
     at: ArrayLike | None = None
     position: ArrayLike | None = None
     contexts: Sequence[Context] | Floats | None = None
+    sources: Sequence[str | None] | None = None

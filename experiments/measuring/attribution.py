@@ -29,6 +29,7 @@ class Showing(Struct, gc=False):
     items: list[str]
     positions: list[int] | None = None
     context: str | None = None
+    sources: list[str | None] | None = None
     rewards: list[float] | None = None
     y: float = 0.0
     d: float = 0.0
@@ -117,6 +118,8 @@ def listing_of(
     showing = Showing(unit, event.at, event.seq, decision.bucket, "", items, None, decision.context)
     if set(items) <= set(decision.items):
         showing.positions = [decision.items.index(item) + 1 for item in items]
+        if decision.sources:
+            showing.sources = [decision.sources[position - 1] for position in showing.positions]
     elif event.arm in decision.items or len(decision.items) == 1:
         showing.arm = event.arm if event.arm and event.arm in decision.items else decision.items[0]
     else:

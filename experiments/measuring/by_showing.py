@@ -19,8 +19,8 @@ from experiments.touches import LATEST
 
 COLUMNS = ", ".join(Showing.__struct_fields__)
 _RECORD = """unit text, at timestamptz, seq bigint, bucket text, arm text, items text[],
-    positions smallint[], context text, rewards float8[], y float8, d float8, distance float8,
-    miss smallint"""
+    positions smallint[], context text, sources text[], rewards float8[], y float8, d float8,
+    distance float8, miss smallint"""
 _WANTED = "json_to_recordset(%(wanted)s) AS w(id text, unit text, since timestamptz)"
 
 # A showing as it was and as it is now. Either may be missing.
@@ -107,7 +107,7 @@ def _logs(
     decisions_query = f"""
         SELECT w.unit, d.* FROM {_WANTED} CROSS JOIN LATERAL (
             SELECT at, seq, bucket, '', arms, positions,
-                   {"context::text" if definition.is_reward else "NULL"}, id::text
+                   {"context::text" if definition.is_reward else "NULL"}, sources, id::text
             FROM decision
             WHERE phase_id = %(phase)s AND unit = w.id AND at >= w.since - 4 * %(window)s::interval
             OFFSET 0) d

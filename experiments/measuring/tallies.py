@@ -8,20 +8,27 @@ from typing import Any
 from experiments import sql
 from experiments.measuring.attribution import Showing
 from experiments.measuring.definition import Definition
-from experiments.measuring.sums import ITEM_TALLY, SLOT_TALLY
+from experiments.measuring.sums import ITEM_TALLY, SLOT_TALLY, SumTable
 from experiments.models import Series
+
+SOURCE_TALLY = SumTable("source_tally", ("hour", "bucket", "source"), ("shown", "y"))
+_HOURS = "unnest(ARRAY[date_trunc('hour', (r->>0)::timestamptz, 'UTC'), '-infinity']) AS hour"
 
 _SLOTS = SLOT_TALLY.add("""
     SELECT (r->>0)::timestamptz, r->>1, r->>2, (r->>3)::smallint, (r->>4)::bigint,
         (r->>5)::float8, (r->>6)::float8, (r->>7)::bigint, (r->>8)::bigint, (r->>9)::bigint,
         (r->>10)::float8
     FROM jsonb_array_elements(%(rows)s) AS r""")
-_ITEMS = ITEM_TALLY.add("""
+_ITEMS = ITEM_TALLY.add(f"""
     SELECT hour, r->>3 AS item, r->>1 AS bucket, r->>2 AS arm,
         sum((r->>4)::bigint) AS shown, sum((r->>5)::float8) AS y
-    FROM jsonb_array_elements(%(rows)s) AS r,
-        unnest(ARRAY[date_trunc('hour', (r->>0)::timestamptz, 'UTC'), '-infinity']) AS hour
+    FROM jsonb_array_elements(%(rows)s) AS r, {_HOURS}
     GROUP BY 1, 2, 3, 4""")
+_SOURCES = SOURCE_TALLY.add(f"""
+    SELECT hour, r->>1 AS bucket, r->>3 AS source,
+        sum((r->>4)::bigint) AS shown, sum((r->>5)::float8) AS y
+    FROM jsonb_array_elements(%(rows)s) AS r, {_HOURS}
+    GROUP BY 1, 2, 3""")
 
 
 def signed(
@@ -43,13 +50,25 @@ def add(
         groups[definition.slice_of(showing.at), showing.bucket, showing.arm].append((sign, showing))
     slot_rows: list[tuple[Any, ...]] = []
     item_rows: list[tuple[Any, ...]] = []
+    source_rows: list[tuple[Any, ...]] = []
     for group, showings in groups.items():
         slots, items = _count(showings)
         slot_rows += [(*group, position, *sums) for position, sums in slots.items() if any(sums)]
         item_rows += [(*group, item, *sums) for item, sums in items.items() if any(sums)]
-    for query, rows in ((_SLOTS, slot_rows), (_ITEMS, item_rows)):
+        source_rows += [(*group, source, *sums) for source, sums in _by_source(showings).items()]
+    for query, rows in ((_SLOTS, slot_rows), (_ITEMS, item_rows), (_SOURCES, source_rows)):
         if rows:
             sql.execute(query, {"series": series.pk, "rows": sql.as_json(rows)})
+
+
+def _by_source(showings: list[tuple[int, Showing]]) -> dict[str, list[float]]:
+    sources: dict[str, list[float]] = defaultdict(lambda: [0, 0])
+    for sign, showing in showings:
+        for slot, source in enumerate(showing.sources or ()):
+            if source is not None:
+                sources[source][0] += sign
+                sources[source][1] += sign * showing.rewards[slot] if showing.rewards else 0
+    return sources
 
 
 def _count(

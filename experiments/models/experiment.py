@@ -54,6 +54,14 @@ class Experiment(models.Model):
     layer_start = models.FloatField(default=0.0)
     layer_share = models.FloatField(default=1.0)
 
+    embedding = models.CharField(
+        max_length=100,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="The key of the project's embedding that describes its items.",
+    )
+
     method = models.CharField(max_length=16, choices=Method, default=Method.PLANNED)
     min_effect = models.FloatField(default=0.1)
     confidence = models.FloatField(default=0.95)
@@ -136,6 +144,7 @@ class Bucket(models.Model):
     key = models.CharField(max_length=100)
     share = models.FloatField()
     policy = models.JSONField()
+    recall = models.JSONField(null=True, blank=True)
 
     class Meta:
         ordering = ["id"]  # The first is the baseline.

@@ -131,6 +131,7 @@ class ExperimentSpec(Spec):
     targeting: dict[str, Any] | None = None
     overrides: Annotated[dict[Key, Key], Meta(max_length=1000)] = {}
     layer: LayerSpec | None = None
+    embedding: Annotated[str, Meta(max_length=100)] = ""
     method: Method = "planned"
     min_effect: Annotated[float, Meta(ge=0.0001, le=100)] = 0.1
     confidence: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.95

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from msgspec import Raw
 
 from allocation import Arm, Choice, PolicyError
+from allocation.types import Visit
 from experiments import decision_ids
 from experiments.serving.adopting import adopt
 from experiments.serving.decision_log import Decision, Reader, read_histories, write_decisions
@@ -36,7 +37,11 @@ class Decisions:
         """Only a `trusted` caller may offer a candidate that is not yet an arm."""
         assignment, logged_bucket = answer
         arms = served.arms
-        candidates, described, unknown = _screened(request.candidates, arms, trusted)
+        model = served.models.get(assignment.bucket or "")
+        offered, lists = request.candidates, request.lists or {}
+        if lists and (model is None or model.policy.reads_lists):
+            offered = [*(offered or ()), *dict.fromkeys(chain(*lists.values()))]
+        candidates, described, unknown = _screened(offered, arms, trusted)
         # An override or a rollout can name one arm, which then leads the slate.
         leader = assignment.arm if assignment.reason in ("override", "rollout") else None
         if logged_bucket is None or assignment.bucket is None:
@@ -47,7 +52,8 @@ class Decisions:
             await self.adoptions.submit((served.id, list(unknown)), _ROW_BYTES * len(unknown))
 
         context: Any = request.context
-        model = None if leader else served.models.get(assignment.bucket)
+        sources: Sequence[str | None] | None = None
+        model = None if leader else model
         if model is None:
             keys = _in_order(leader, candidates, arms, request.count)
             choices, now = [Choice(key, 1.0) for key in keys], time.time()
@@ -57,11 +63,15 @@ class Decisions:
                 where = (served.project_id, served.id, served.phase_ids, served.click_events)
                 seen = await self.histories.submit(Reader(request.unit, *where))
             now = time.time()
+            if lists and model.policy.reads_lists:
+                kept = set(map(_key, candidates or ()))
+                lists = {name: [k for k in keys if k in kept] for name, keys in lists.items()}
+            visit = Visit(request.unit, lists, request.vector, request.recent or ())
             try:
-                slate = model.policy.slate(request.count, described, context, seen, now)
+                slate = model.policy.slate(request.count, described, context, seen, now, visit)
             except PolicyError as error:
                 raise Refusal(400, error.field, error.message) from None
-            choices = slate.choices
+            choices, sources = slate.choices, slate.sources
             context = context if slate.context is None else slate.context
 
         decision_id = None
@@ -78,10 +88,14 @@ class Decisions:
                 [choice.probability for choice in choices],
                 None if candidates is None else Raw(encode(candidates)),
                 None if context is None else Raw(encode(context)),
+                sources,
             )
             size = _ROW_BYTES * len(choices) + len(row.candidates or b"") + len(row.context or b"")
             await self.log.submit(row, size)
-        slots = [wire.Slot(key, arms.live.get(key), probability) for key, probability in choices]
+        slots = [
+            wire.Slot(key, arms.live.get(key), probability, source)
+            for (key, probability), source in zip_longest(choices, sources or ())
+        ]
         return wire.Decision(
             assignment.enrolled, assignment.reason, assignment.bucket, decision_id, slots
         )

@@ -1,6 +1,7 @@
 """Writes decisions, and reads back what a unit has been shown and has clicked."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -25,6 +26,7 @@ class Decision(Struct, gc=False):
     probabilities: list[float]
     candidates: Raw | None
     context: Raw | None
+    sources: Sequence[str | None] | None = None
 
 
 class Reader(Struct, gc=False):
@@ -38,12 +40,12 @@ class Reader(Struct, gc=False):
 _WRITE = """
 WITH added AS (
     INSERT INTO decision (id, phase_id, at, model_version, unit, bucket, arms, probabilities,
-                          candidates, context)
+                          candidates, context, sources)
     SELECT id, phase, to_timestamp(at), version, unit, bucket, arms, probabilities,
-        candidates, context
+        candidates, context, sources
     FROM json_to_recordset(%(rows)s::json) AS d(
         id uuid, phase bigint, at float8, version bigint, unit text, bucket text, arms text[],
-        probabilities float8[], candidates json, context json)
+        probabilities float8[], candidates json, context json, sources text[])
     RETURNING phase_id, at, unit)
 INSERT INTO touch (phase_id, since, units)
 SELECT phase_id, min(at), array_agg(DISTINCT unit) FROM added GROUP BY 1"""

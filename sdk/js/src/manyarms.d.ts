@@ -29,6 +29,8 @@ export interface Slot<Payload = unknown> {
   payload: Payload | null;
   /** Conditional on the earlier slots. */
   probability: number | null;
+  /** The recall channel or interleaving team that put it there. */
+  source: string | null;
 }
 
 export interface Decision<Payload = unknown> {
@@ -113,6 +115,12 @@ export class Client {
       candidates?: (Id | Candidate)[];
       count?: number;
       default?: string[];
+      /** Named lists of keys, best first, for recall channels and interleaving. */
+      lists?: Record<string, Id[]>;
+      /** The user's vector, in the space of the experiment's embedding. */
+      vector?: Iterable<number>;
+      /** The visit's latest clicks, oldest first. */
+      recent?: Id[];
     },
   ): Promise<Decision<Payload>>;
 

@@ -1,5 +1,6 @@
 // The Manyarms client, for browsers and Node. One file, so that a page needs one request.
 
+const MAX_RECENT = 200;
 const IN_BROWSER = typeof location !== "undefined";
 // A page may have 64 KiB in flight as it closes, so two batches fit.
 const BATCH_BYTES = IN_BROWSER ? 30_000 : 500_000;
@@ -80,14 +81,17 @@ export class Client {
 
   async decide(experiment, unit, options) {
     const { attributes, context, candidates, count = 1, default: fallback } = options ?? {};
+    const { lists, vector, recent } = options ?? {};
     try {
-      const body = encode({ experiment, unit, attributes, context, candidates, count });
+      const visit = { lists, vector: vector && [...vector], recent: recent?.slice(-MAX_RECENT) };
+      const body = encode({ experiment, unit, attributes, context, candidates, count, ...visit });
       return await this.#ask("decide", body);
     } catch (error) {
-      const arms = [fallback ?? candidates ?? []]
+      const blank = { payload: null, probability: null, source: null };
+      const arms = [fallback ?? candidates ?? Object.values(lists ?? {})[0] ?? []]
         .flat()
         .slice(0, count)
-        .map((given) => ({ arm: String(given?.key ?? given), payload: null, probability: null }));
+        .map((given) => ({ arm: String(given?.key ?? given), ...blank }));
       const nothing = { bucket: null, decision_id: null };
       return this.#fallBack(error, { enrolled: false, reason: "unavailable", arms, ...nothing });
     }

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from manyarms_sdk import questions
 from manyarms_sdk.base import BaseClient
 from manyarms_sdk.engine import FLUSH_TIMEOUT
-from manyarms_sdk.questions import Candidates, Context, Unit
+from manyarms_sdk.questions import Candidates, Context, Lists, Unit
 from manyarms_sdk.remote import Call
 from manyarms_sdk.targeting import Attributes
 from manyarms_sdk.wire import Assignment, Decision
@@ -50,10 +50,23 @@ class AsyncClient(BaseClient):
         candidates: Candidates | None = None,
         count: int = 1,
         default: Sequence[str] | None = None,
+        lists: Lists | None = None,
+        vector: Iterable[float] | None = None,
+        recent: Iterable[Unit] | None = None,
     ) -> Decision:
         return await self._wait(
             questions.decide(
-                self._engine, experiment, unit, attributes, context, candidates, count, default
+                self._engine,
+                experiment,
+                unit,
+                attributes,
+                context,
+                candidates,
+                count,
+                default,
+                lists,
+                vector,
+                recent,
             )
         )
 

@@ -87,6 +87,10 @@ def decode_decide(body: bytes) -> wire.DecideRequest:
                     _check_nesting(f"candidates[{index}].features", candidate.features)
             elif type(candidate) is not str:
                 candidates[index] = _id(f"candidates[{index}]", candidate)
+    for name, keys in request.lists.items() if request.lists else ():
+        keys[:] = _ids(f"lists.{name}", keys)
+    if request.recent:
+        request.recent = _ids("recent", request.recent)
     return request
 
 
@@ -123,8 +127,8 @@ def _check_event(event: wire.Event) -> None:
         event.arm = _id("arm", event.arm)
     if event.item is not None and type(event.item) is not str:
         event.item = _id("item", event.item)
-    if event.items and set(map(type, event.items)) != {str}:
-        event.items = [_id("items", item) for item in event.items]
+    if event.items:
+        event.items = _ids("items", event.items)
     if event.properties:
         _check_nesting("properties", event.properties)
 
@@ -139,6 +143,10 @@ def _id(field: str, value: object) -> str:
         return normalise_unit(value)
     except ValueError as error:
         raise Invalid(field, str(error)) from None
+
+
+def _ids(field: str, values: list[str]) -> list[str]:
+    return values if set(map(type, values)) == {str} else [_id(field, value) for value in values]
 
 
 def _check_nesting(field: str, value: dict[str, Any] | list[Any] | None, depth: int = 1) -> None:

@@ -20,6 +20,10 @@ MAX_FEATURES: Final = 4096
 MAX_EXPERIMENTS_PER_CALL: Final = 1000
 MAX_CANDIDATES: Final = 100_000
 MAX_COUNT: Final = 1000
+# The named lists of one decision, the keys in each, and the visit's latest clicks.
+MAX_LISTS: Final = 20
+MAX_LIST_LENGTH: Final = 1000
+MAX_RECENT: Final = 200
 MAX_CATEGORIES: Final = 100
 MAX_EVENT_ITEMS: Final = 1000
 # Ids that may be one unit. More usually means a shared device, or an id such as "null".

@@ -8,6 +8,7 @@ from msgspec import Raw, json
 
 from manyarms_sdk.engine import Engine
 from manyarms_sdk.hashing import normalise_unit
+from manyarms_sdk.limits import MAX_RECENT
 from manyarms_sdk.remote import Call
 from manyarms_sdk.targeting import Attributes
 from manyarms_sdk.transport import encode, warn
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 Unit = str | int | UUID
 Candidates = Iterable[Unit | Candidate | Mapping[str, Any]]
+Lists = Mapping[str, Iterable[Unit]]
 Context = Mapping[str, Any] | Sequence[float]
 
 
@@ -105,15 +107,20 @@ def decide(
     candidates: Candidates | None,
     count: int,
     default: Sequence[str] | None,
+    lists: Lists | None,
+    vector: Iterable[float] | None,
+    recent: Iterable[Unit] | None,
 ) -> Call[Decision]:
     arms: list[Slot] = []
     fallback = Decision(False, "unavailable", arms=arms)
     try:
         listed = None if candidates is None else _listed("candidates", candidates)
-        shown = (listed or []) if default is None else _listed("default", default)
+        named = {name: _listed(f"lists.{name}", keys) for name, keys in (lists or {}).items()}
+        offered: Sequence[object] = listed or next(iter(named.values()), [])
+        shown = offered if default is None else _listed("default", default)
         arms += [Slot(_key(candidate)) for candidate in shown[:count]]
         engine.start()
-        body = {
+        body: dict[str, object] = {
             "experiment": experiment,
             "unit": _unit(unit),
             "attributes": attributes,
@@ -121,6 +128,12 @@ def decide(
             "candidates": listed,
             "count": count,
         }
+        if named:
+            body["lists"] = named
+        if vector is not None:
+            body["vector"] = list(map(float, vector))
+        if recent is not None:
+            body["recent"] = _listed("recent", recent)[-MAX_RECENT:]
         return _ask(engine, "decide", body, lambda b: json.decode(b, type=Decision), fallback)
     except Exception as error:
         return _invalid(engine, error, fallback)

@@ -25,10 +25,8 @@ Reason = Literal[
 Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_ID_LENGTH)]
 Number = Annotated[float, Meta(ge=-limits.MAX_VALUE, le=limits.MAX_VALUE)]
 Fields = Annotated[dict[str, Any], Meta(max_length=limits.MAX_ATTRIBUTES)]
-Features = (
-    Annotated[dict[str, Any], Meta(max_length=limits.MAX_FEATURES)]
-    | Annotated[list[Number], Meta(max_length=limits.MAX_FEATURES)]
-)
+Vector = Annotated[list[Number], Meta(max_length=limits.MAX_FEATURES)]
+Features = Annotated[dict[str, Any], Meta(max_length=limits.MAX_FEATURES)] | Vector
 Moment = Annotated[datetime, Meta(tz=True)]
 # RFC 3339 with a zone, or seconds since 1970.
 Time = Moment | float
@@ -38,6 +36,8 @@ if TYPE_CHECKING:
     Id = str
 else:
     Id = Key | int
+
+Keys = Annotated[list[Id], Meta(max_length=limits.MAX_LIST_LENGTH)]
 
 
 class _Request(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -90,6 +90,8 @@ class Candidate(_Request):
 
 
 class DecideRequest(_Request):
+    """`lists` names lists of keys, best first. `recent` is the latest clicks, oldest first."""
+
     experiment: Key
     unit: Id
     attributes: Fields | None = None
@@ -98,14 +100,18 @@ class DecideRequest(_Request):
         None
     )
     count: Annotated[int, Meta(ge=1, le=limits.MAX_COUNT)] = 1
+    lists: Annotated[dict[Key, Keys], Meta(max_length=limits.MAX_LISTS)] | None = None
+    vector: Vector | None = None
+    recent: Annotated[list[Id], Meta(max_length=limits.MAX_RECENT)] | None = None
 
 
 class Slot(Struct, frozen=True):
-    """`probability` is conditional on the earlier slots."""
+    """`probability` is conditional on the earlier slots. `source` is a channel or a team."""
 
     arm: str
     payload: Any = None
     probability: float | None = None
+    source: str | None = None
 
 
 class Decision(Struct, frozen=True):
