@@ -51,12 +51,17 @@ class Item(models.Model):
     key = models.TextField(db_collation="C")
     title = models.TextField(blank=True)
     categories = ArrayField(models.TextField(), default=list, blank=True)
+    tags = ArrayField(models.TextField(), default=list, db_default=[], blank=True)
     features = models.JSONField(null=True, blank=True)
+    vector = models.BinaryField(null=True, help_text="The team's own, as little-endian float32.")
+    published_at = models.DateTimeField(null=True, blank=True)
+    retired_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(auto_now=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "key"], name="item_key")]
+        indexes = [models.Index(fields=["project", "updated_at"], name="item_changes")]
 
     def __str__(self) -> str:
         return self.key
