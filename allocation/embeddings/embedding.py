@@ -1,0 +1,172 @@
+"""A trained embedding: vectors for likeness, and a model of the next click, each with an index."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from allocation.embeddings.corpus import Item
+from allocation.embeddings.settings import Settings, check_settings
+from allocation.neighbours import Index, Keys, build_index, load_index
+from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
+from allocation.neighbours.index import Progress, Singles, as_vector, unit_rows
+from allocation.types import Ints, PolicyError
+
+HISTORY = 30
+# The weight of each of a unit's latest clicks, newest first.
+RECENCY = (0.9 ** np.arange(HISTORY)).astype(np.float32)
+Found = tuple[list[str], Singles]
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """`vectors` say which items are alike. What comes next is `targets @ query + bias`.
+
+    The two differ because likeness ignores popularity and direction: by cosine alone, the next
+    click is found far less often than by listing the most popular items. An embedding that was not
+    learned from clicks has only `vectors`, and recommends what is like the history.
+    """
+
+    settings: Settings
+    keys: Keys
+    index: Index
+    next_index: Index
+    arrays: Arrays = field(default_factory=dict)
+    """The rest, with what training needs in order to carry on."""
+
+    @classmethod
+    def from_vectors(
+        cls,
+        keys: Sequence[str],
+        vectors: ArrayLike,
+        settings: Settings | None = None,
+        progress: Progress | None = None,
+    ) -> "Embedding":
+        """A team's own vectors. Of the settings, only `metric`, `index` and `seed` apply."""
+        chosen, table = check_settings(settings or {}), Keys.build(keys)
+        if (given := len(vectors)) != len(table):  # type: ignore[arg-type]
+            raise PolicyError("vectors", f"There are {len(table)} keys but {given} vectors.")
+        index = build_index(
+            vectors, chosen.metric, chosen.index, seed=chosen.seed, progress=progress
+        )
+        return cls(chosen, table, index, index)
+
+    @property
+    def dimensions(self) -> int:
+        return int(self.vectors.shape[1])
+
+    @property
+    def vectors(self) -> Singles:
+        return self.index.vectors
+
+    @property
+    def queries(self) -> Singles:
+        return self.arrays.get("queries", self.vectors)
+
+    @property
+    def targets(self) -> Singles:
+        return self.next_index.vectors[:, : self.dimensions]
+
+    @property
+    def bias(self) -> Singles:
+        return self.next_index.vectors[:, -1] if self.predicts else self._zeros()
+
+    @property
+    def counts(self) -> Singles:
+        return self.arrays.get("counts", self._zeros())
+
+    @property
+    def predicts(self) -> bool:
+        return self.next_index is not self.index
+
+    def vectors_of(self, keys: Sequence[str]) -> Singles:
+        """Zeros for a key that is unknown."""
+        rows = self.keys.rows(keys)
+        return np.where(rows[:, None] >= 0, self.vectors[rows], np.float32(0))
+
+    def embed(self, items: Sequence[Item]) -> Singles:
+        """Vectors from content alone, for items newer than the embedding. Zeros if none helps."""
+        from allocation.embeddings.tokens import Side
+
+        if "token_vectors" not in self.arrays:
+            return np.zeros((len(items), self.dimensions), np.float32)
+        side = Side.of(items, Keys(self.arrays, "tokens"))
+        vectors: Singles = side.means() @ self.arrays["token_vectors"]
+        return unit_rows(vectors) if self.index.metric == "cosine" else vectors
+
+    def similar(self, to: str | ArrayLike, k: int = 10) -> Found:
+        """The items most like a vector or a key. An unknown key has none."""
+        if not isinstance(to, str):
+            return self._found(self.index, to, k, ())
+        if (row := self.keys.row(to)) < 0:
+            return [], np.empty(0, np.float32)
+        return self._found(self.index, self.vectors[row], k, [to])
+
+    def query(self, history: Sequence[str]) -> Singles | None:
+        """A unit's vector, from its clicks, oldest first. None if no key is known."""
+        rows = self.keys.rows(history[-4 * HISTORY :])
+        rows = rows[rows >= 0][::-1][:HISTORY]
+        return pool(self.queries, rows) if len(rows) else None
+
+    def recommend(self, query: ArrayLike, k: int = 10, exclude: Collection[str] = ()) -> Found:
+        """The likeliest next clicks of the unit whose vector is `query`, best first."""
+        return self._found(self.next_index, self._extended(query), k, exclude)
+
+    def score(self, query: ArrayLike, keys: Sequence[str]) -> Singles:
+        """The scores that `recommend` would give these keys; NaN for an unknown one."""
+        rows = self.keys.rows(keys)
+        scores = self.next_index.score(self._extended(query), rows)
+        return np.where(rows >= 0, scores, np.float32("nan"))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "items": len(self.keys),
+            "dimensions": self.dimensions,
+            "clicks": int(self.counts.sum(dtype=np.float64)),
+            "index": self.index.method,
+            "recall": min(self.index.recall, self.next_index.recall),
+        }
+
+    def save(self, folder: Folder) -> None:
+        details = {"settings": msgspec.to_builtins(self.settings), "predicts": self.predicts}
+        with write_folder(folder, "embedding", details, self.arrays | self.keys.arrays()) as draft:
+            self.index.save(draft / "alike")
+            if self.predicts:
+                self.next_index.save(draft / "next")
+
+    def _zeros(self) -> Singles:
+        return np.broadcast_to(np.float32(0), len(self.keys))
+
+    def _extended(self, query: ArrayLike) -> ArrayLike:
+        """The bias is the index's last column, so the query gains a 1."""
+        if not self.predicts:
+            return query
+        return np.concatenate([as_vector(query, self.dimensions), np.ones(1, np.float32)])
+
+    def _found(self, index: Index, vector: ArrayLike, k: int, exclude: Collection[str]) -> Found:
+        k = max(k, 0)
+        rows, scores = index.search(vector, k + len(exclude))
+        if exclude:
+            unwanted = set(self.keys.rows(list(exclude)).tolist())
+            kept = [place for place, row in enumerate(rows.tolist()) if row not in unwanted][:k]
+            rows, scores = rows[kept], scores[kept]
+        return self.keys.at(rows), scores
+
+
+def pool(queries: Singles, newest_first: Ints) -> Singles:
+    weights = RECENCY[: len(newest_first)]
+    pooled: Singles = weights @ queries[newest_first] / weights.sum()
+    return pooled
+
+
+def load_embedding(folder: Folder) -> Embedding:
+    with read_folder(folder, "embedding") as (details, arrays):
+        index = load_index(Path(folder) / "alike")
+        following = load_index(Path(folder) / "next") if details["predicts"] else index
+        return Embedding(
+            check_settings(details["settings"]), Keys(arrays), index, following, arrays
+        )

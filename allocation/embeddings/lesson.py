@@ -1,0 +1,67 @@
+"""What every method is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocation.embeddings.corpus import Corpus
+from allocation.embeddings.settings import Settings
+from allocation.embeddings.tokens import Side
+from allocation.neighbours.folders import Arrays
+from allocation.neighbours.index import Progress, Singles
+from allocation.types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """In incremental training, `state` is the last version's and `earlier` each item's row there."""
+
+    corpus: Corpus
+    side: Side
+    settings: Settings
+    rng: np.random.Generator
+    progress: Progress
+    counts: Floats
+    """Each item's clicks, with those that earlier versions saw."""
+    state: Arrays
+    earlier: Ints
+
+    def noise(self, rows: int, scale: float) -> Singles:
+        shape = rows, self.settings.dimensions
+        return self.rng.standard_normal(shape, np.float32) * np.float32(scale)
+
+    def resume(self, name: str, fresh: NDArray[Any]) -> NDArray[Any]:
+        """Overwrite a table that has a row per item with what the last version learned."""
+        if name in self.state:
+            known = self.earlier >= 0
+            fresh[known] = self.state[name][self.earlier[known]]
+        return fresh
+
+    def resume_tokens(self, name: str, fresh: NDArray[Any]) -> NDArray[Any]:
+        """The same for a row per token, where the earlier ones come first."""
+        if name in self.state:
+            fresh[: len(self.state[name])] = self.state[name]
+        return fresh
+
+    def epochs(self, size: int, budget: float, least: int, most: int) -> int:
+        """As set, or as many passes over `size` examples as make about `budget`."""
+        return self.settings.epochs or int(np.clip(budget // max(size, 1), least, most))
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Tables with a row per item. One whose vector is all zeros is left out of the embedding.
+
+    `targets @ query + bias` is the log of an item's chance of coming next, up to a constant.
+    `token_vectors` average to the vector of an item that has no clicks. `state` is for resuming,
+    and a name there that starts with "item_" has a row per item.
+    """
+
+    vectors: Singles
+    queries: Singles | None = None
+    targets: Singles | None = None
+    bias: Floats | None = None
+    token_vectors: Singles | None = None
+    state: Arrays = field(default_factory=dict)

@@ -1,0 +1,143 @@
+"""From a corpus to an indexed embedding, afresh or carrying on from the last version."""
+
+import importlib
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from allocation import extras
+from allocation.embeddings.corpus import Corpus, Item
+from allocation.embeddings.embedding import Embedding, pool
+from allocation.embeddings.settings import METHODS, Settings, check_settings
+from allocation.neighbours import Keys, build_index
+from allocation.neighbours.folders import Arrays
+from allocation.neighbours.index import Progress, Singles, part
+from allocation.types import Floats, PolicyError
+
+if TYPE_CHECKING:
+    from allocation.embeddings.lesson import Learned, Lesson
+
+_MODULES = {"item2vec": "skipgram", "deepwalk": "node2vec"}
+
+
+def train(
+    corpus: Corpus,
+    settings: Settings | None = None,
+    previous: Embedding | None = None,
+    progress: Progress | None = None,
+) -> Embedding:
+    """With `previous`, the corpus holds the catalogue and only the clicks since that version."""
+    settings = check_settings(settings or {})
+    method = METHODS[settings.method]
+    if method.needs:
+        extras.check(method.needs, method.label)
+    if settings.index == "hnsw":
+        extras.check("faiss", "HNSW search")
+    part(progress, 0, 1)(0, "Reading items")
+    lesson = _lesson(corpus, settings, previous, part(progress, 0.05, 0.8))
+    if method.needs_clicks and not lesson.corpus.positions().any():
+        message = f"{method.label} needs a unit with two or more clicks on items that it can use."
+        raise PolicyError("sequences", message)
+    module = _MODULES.get(settings.method, settings.method)
+    learned = importlib.import_module(f"allocation.embeddings.{module}").learn(lesson)
+    embedding = _assemble(lesson, learned, part(progress, 0.8, 1))
+    part(progress, 0, 1)(1, "Done")
+    return embedding
+
+
+def _lesson(
+    corpus: Corpus, settings: Settings, previous: Embedding | None, progress: Progress
+) -> "Lesson":
+    from allocation.embeddings.lesson import Lesson
+    from allocation.embeddings.tokens import Side
+
+    state: Arrays = {}
+    earlier, counts, known = np.full(len(corpus.items), -1), corpus.counts(), None
+    if previous is not None:
+        _check_resumable(previous, settings)
+        state = previous.arrays | {"vectors": previous.vectors, "targets": previous.targets}
+        earlier, known = previous.keys.rows(corpus.keys), Keys(previous.arrays, "tokens")
+        absent = np.setdiff1d(np.arange(len(previous.keys)), earlier)
+        corpus = replace(corpus, items=[*corpus.items, *map(Item, previous.keys.at(absent))])
+        earlier = np.concatenate([earlier, absent])
+        counts = corpus.counts() + np.where(earlier >= 0, previous.counts[earlier], 0)
+    corpus = corpus.keep(counts[corpus.clicks] >= settings.min_count)
+    counts[counts < settings.min_count] = 0
+    # A token on one item tells nothing of any other, but may be all the content that item has.
+    side = Side.learn(corpus.items, known, least=1 if settings.method == "content" else 2)
+    rng = np.random.default_rng(settings.seed)
+    return Lesson(corpus, side, settings, rng, progress, counts, state, earlier)
+
+
+def _check_resumable(previous: Embedding, settings: Settings) -> None:
+    if "counts" not in previous.arrays:
+        raise PolicyError("previous", "Vectors that were not trained here cannot be carried on.")
+    for name in ("method", "dimensions"):
+        if (before := getattr(previous.settings, name)) != getattr(settings, name):
+            message = f"The last version has {name} {before}. To change that, train in full."
+            raise PolicyError(name, message)
+
+
+def _recent(lesson: "Lesson") -> tuple[Floats, float]:
+    """Each item's clicks, faded by age, and the time as of which they are faded."""
+    corpus, half_life = lesson.corpus, lesson.settings.half_life_days * 86400
+    if corpus.times is None or not len(corpus.times) or not half_life:
+        return lesson.counts, 0.0
+    then = float(lesson.state["as_of"][0]) if lesson.state else 0.0
+    # Not the maximum, or one click from a wrong clock would age all the rest.
+    now = max(float(np.quantile(corpus.times, 0.999, method="lower")), then)
+    before = lesson.resume("item_recent", np.zeros(len(corpus.items)))
+    added = corpus.counts(0.5 ** (np.maximum(now - corpus.times, 0) / half_life))
+    return before * 0.5 ** ((now - then) / half_life if then else 0) + added, now
+
+
+def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embedding:
+    settings, counts = lesson.settings, lesson.counts
+    described = np.diff(lesson.side.matrix.indptr) > 0
+    untouched = (lesson.earlier >= 0) & ~described & (lesson.corpus.counts() == 0)
+    vectors = learned.vectors.copy()
+    if untouched.any():
+        vectors[untouched] = lesson.state["vectors"][lesson.earlier[untouched]]
+    kept = vectors.any(axis=1)
+    recent, as_of = _recent(lesson)
+    token_vectors = learned.token_vectors
+    if token_vectors is None:
+        token_vectors = _centroids(lesson, vectors, kept)
+    arrays = learned.state | {"item_recent": recent}
+    arrays = {name: a[kept] if name.startswith("item_") else a for name, a in arrays.items()}
+    arrays |= lesson.side.vocabulary.arrays("tokens")
+    arrays |= {"counts": counts[kept].astype(np.float32), "as_of": np.array([as_of])}
+    arrays["token_vectors"] = token_vectors
+    keys = [item.key for item, wanted in zip(lesson.corpus.items, kept, strict=True) if wanted]
+    alike = Embedding.from_vectors(keys, vectors[kept], settings, part(progress, 0, 0.5))
+    if learned.queries is None or learned.targets is None or learned.bias is None:
+        return replace(alike, arrays=arrays)
+    # An item's recent clicks over those expected of its total, pulled toward 1 where they are few.
+    trend = (recent + 1) / (counts * recent.sum() / counts.sum() + 1)
+    bias = (learned.bias + np.log(trend))[kept]
+    arrays["queries"] = learned.queries[kept]
+    following = build_index(
+        np.column_stack([learned.targets[kept], (bias - bias.mean()).astype(np.float32)]),
+        "dot",
+        settings.index,
+        queries=_example_queries(lesson, learned.queries),
+        seed=settings.seed,
+        progress=part(progress, 0.5, 1),
+    )
+    return replace(alike, next_index=following, arrays=arrays)
+
+
+def _centroids(lesson: "Lesson", vectors: Singles, kept: np.ndarray) -> Singles:
+    """For a method that reads no content: where each token's items lie."""
+    holders = lesson.side.matrix.T
+    centroids: Singles = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
+    return centroids.astype(np.float32)
+
+
+def _example_queries(lesson: "Lesson", queries: Singles) -> Singles:
+    corpus = lesson.corpus
+    places = lesson.rng.integers(len(corpus.starts) - 1, size=1000)
+    spans = (corpus.clicks[corpus.starts[place] : corpus.starts[place + 1]] for place in places)
+    pooled = np.array([pool(queries, span[:-11:-1]) for span in spans])
+    return np.column_stack([pooled, np.ones(len(pooled), np.float32)])

@@ -1,0 +1,60 @@
+"""A hierarchical navigable small world graph (Malkov and Yashunin, 2018), from faiss."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from allocation.extras import require
+from allocation.neighbours.folders import Arrays
+from allocation.neighbours.index import Index, Metric, Progress, Singles
+from allocation.types import Ints
+
+LINKS = 16
+BUILD_EFFORT = 64
+_FILE = "graph.faiss"
+_LOT = 20_000
+
+
+class Hnsw(Index):
+    """`effort` is the length of the search's queue."""
+
+    method = "hnsw"
+
+    def __init__(
+        self, metric: Metric, arrays: Arrays, graph: Any, effort: int = 16, recall: float = 0
+    ) -> None:
+        super().__init__(metric, arrays, effort, recall)
+        self.graph = graph
+        self.faiss = require("faiss", "HNSW search")
+
+    @classmethod
+    def build(cls, vectors: Singles, metric: Metric, seed: int, progress: Progress) -> "Hnsw":
+        faiss = require("faiss", "HNSW search")
+        kind = faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
+        graph = faiss.IndexHNSWFlat(vectors.shape[1], LINKS, kind)
+        graph.hnsw.efConstruction = BUILD_EFFORT
+        graph.hnsw.rng = faiss.RandomGenerator(seed)
+        for start in range(0, len(vectors), _LOT):
+            progress(start / len(vectors), "Linking neighbours")
+            graph.add(vectors[start : start + _LOT])
+        return cls(metric, {"vectors": vectors}, graph)
+
+    @staticmethod
+    def read(folder: Path) -> Any:
+        faiss = require("faiss", "HNSW search")
+        try:
+            return faiss.read_index(str(folder / _FILE), faiss.IO_FLAG_MMAP_IFC)
+        except RuntimeError:
+            raise ValueError(f"{_FILE} cannot be read.") from None
+
+    def _write(self, folder: Path) -> None:
+        self.faiss.write_index(self.graph, str(folder / _FILE))
+
+    def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
+        options = self.faiss.SearchParametersHNSW()
+        options.efSearch = max(self.effort, k)
+        scores, rows = self.graph.search(query[None], k, params=options)
+        if rows[0, -1] < 0:
+            return None
+        return rows[0], -np.sqrt(scores[0]) if self.metric == "euclidean" else scores[0]

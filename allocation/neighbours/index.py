@@ -1,0 +1,126 @@
+"""Exact search, which the approximate indexes extend with a short list of candidates."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from allocation.neighbours.folders import Arrays, Folder, write_folder
+from allocation.types import Ints, PolicyError
+
+Singles = NDArray[np.float32]
+Metric = Literal["cosine", "euclidean", "dot"]
+Method = Literal["auto", "exact", "lsh", "hnsw"]
+Progress = Callable[[float, str], object]
+MAX_VALUE = 1e12  # Squares of larger ones would overflow a sum in single precision.
+
+
+def part(progress: Progress | None, start: float, end: float) -> Progress:
+    """The callback for a step that takes the whole from `start` to `end`."""
+    return lambda done, text: progress and progress(start + (end - start) * min(done, 1), text)
+
+
+def unit_rows(matrix: NDArray[Any]) -> Singles:
+    length = np.sqrt(np.einsum("...i,...i->...", matrix, matrix))[..., None]
+    return np.asarray(matrix / np.where(length > 0, length, 1), np.float32)
+
+
+def as_singles(values: ArrayLike, field: str) -> Singles:
+    try:
+        with np.errstate(over="ignore"):
+            array = np.ascontiguousarray(values, np.float32)
+    except (TypeError, ValueError, OverflowError):
+        raise PolicyError(field, "Vectors must be lists of numbers, all of one length.") from None
+    if array.size and not (array.max() <= MAX_VALUE and array.min() >= -MAX_VALUE):
+        raise PolicyError(field, f"A vector's numbers must be finite, within ±{MAX_VALUE:g}.")
+    return array
+
+
+def as_vector(values: ArrayLike, size: int) -> Singles:
+    vector = as_singles(values, "vector")
+    if vector.shape != (size,):
+        raise PolicyError("vector", f"Give one list of {size} numbers, not of {vector.size}.")
+    return vector
+
+
+def best(scores: Singles, k: int) -> Ints:
+    """The places of the `k` highest, in order."""
+    if k >= len(scores):
+        return np.argsort(-scores, kind="stable")
+    top = np.argpartition(scores, -k)[-k:]
+    top.sort()
+    return top[np.argsort(-scores[top], kind="stable")]
+
+
+class Index:
+    """Scores are cosines, dot products, or Euclidean distances negated: higher is nearer.
+
+    `effort` is how widely an approximate index looks, and `recall` the share of the true ten
+    nearest that it was measured to find at that effort.
+    """
+
+    method = "exact"
+
+    def __init__(self, metric: Metric, arrays: Arrays, effort: int = 0, recall: float = 1) -> None:
+        self.metric, self.arrays, self.effort, self.recall = metric, arrays, effort, recall
+        self.vectors: Singles = arrays["vectors"]
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def search(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Singles]:
+        """The rows and scores of the `k` nearest, best first."""
+        query = self._query(vector)
+        if k <= 0:
+            return np.empty(0, np.int64), np.empty(0, np.float32)
+        if k < len(self) and (found := self._approximate(query, k)) is not None:
+            return found
+        return self._exact(query, k)
+
+    def exact(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Singles]:
+        return self._exact(self._query(vector), k)
+
+    def score(self, vector: ArrayLike, rows: NDArray[Any]) -> Singles:
+        return self._score(self._query(vector), rows)
+
+    def save(self, folder: Folder) -> None:
+        details = {name: getattr(self, name) for name in ("method", "metric", "effort", "recall")}
+        with write_folder(folder, "index", details, self.arrays) as draft:
+            self._write(draft)
+
+    def _query(self, vector: ArrayLike) -> Singles:
+        query = as_vector(vector, self.vectors.shape[1])
+        return query / (float(query @ query) ** 0.5 or 1) if self.metric == "cosine" else query
+
+    def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
+        """Exactly `k` results, or None to fall back on exact search."""
+        return None
+
+    def _exact(self, query: Singles, k: int) -> tuple[Ints, Singles]:
+        if self.metric == "euclidean":
+            from scipy.spatial.distance import cdist
+
+            # Differences, since |a|² - 2ab + |b|² loses all precision far from the origin.
+            lots = range(0, len(self), 2**14)
+            distances = [cdist(query[None], self.vectors[i : i + 2**14])[0] for i in lots]
+            scores = -np.concatenate(distances).astype(np.float32)
+        else:
+            scores = self.vectors @ query
+        rows = best(scores, k)
+        return rows, scores[rows]
+
+    def _score(self, query: Singles, rows: NDArray[Any]) -> Singles:
+        vectors = self.vectors.take(rows, axis=0)
+        if self.metric == "euclidean":
+            return np.asarray(-np.linalg.norm(vectors - query, axis=1))
+        return vectors @ query
+
+    def _rerank(self, query: Singles, rows: NDArray[Any], k: int) -> tuple[Ints, Singles]:
+        scores = self._score(query, rows)
+        top = best(scores, k)
+        return rows[top].astype(np.int64), scores[top]
+
+    def _write(self, folder: Path) -> None:
+        """Add any files that are not arrays."""

@@ -1,0 +1,65 @@
+"""Keys and their rows, in arrays. A dict of a million would cost each process 100 MB."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xxhash import xxh3_64_intdigest
+
+from allocation.neighbours.folders import Arrays
+from allocation.types import Ints, PolicyError
+
+_NAMES = ("text", "ends", "hashes", "order")
+
+
+class Keys:
+    """A key is known by its 64-bit hash."""
+
+    def __init__(self, arrays: Arrays, prefix: str = "keys") -> None:
+        self.parts = [arrays[f"{prefix}_{name}"] for name in _NAMES]
+        text, self.ends, self.hashes, self.order = self.parts
+        self.text = text.data
+
+    @classmethod
+    def build(cls, keys: Iterable[str]) -> "Keys":
+        encoded = [key.encode() for key in keys]
+        hashes = np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+        order = hashes.argsort()
+        hashes = hashes[order]
+        if len(twice := order[1:][hashes[1:] == hashes[:-1]]):
+            raise PolicyError("keys", f"The key {encoded[twice[0]].decode()!r} is there twice.")
+        text = np.frombuffer(b"".join(encoded), np.uint8)
+        parts = text, np.cumsum([0, *map(len, encoded)]), hashes, order
+        return cls({f"keys_{name}": part for name, part in zip(_NAMES, parts, strict=True)})
+
+    def arrays(self, prefix: str = "keys") -> Arrays:
+        return {f"{prefix}_{name}": part for name, part in zip(_NAMES, self.parts, strict=True)}
+
+    def rows(self, keys: Sequence[str]) -> Ints:
+        """Each key's row, or -1."""
+        if not len(self):
+            return np.full(len(keys), -1)
+        hashes = np.array([xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
+        places = self.hashes.searchsorted(hashes)
+        found = self.hashes.take(places, mode="clip") == hashes
+        return np.where(found, self.order.take(places, mode="clip"), -1)
+
+    def row(self, key: str) -> int:
+        return int(self.rows([key])[0])
+
+    def at(self, rows: ArrayLike) -> list[str]:
+        places, text = np.asarray(rows, np.int64), self.text
+        spans = zip(self.ends[:-1][places].tolist(), self.ends[1:][places].tolist(), strict=True)
+        return [str(text[start:end], "utf-8") for start, end in spans]
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __getitem__(self, row: int) -> str:
+        return self.at([row])[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.at(np.arange(len(self))))
+
+    def __contains__(self, key: str) -> bool:
+        return self.row(key) >= 0
