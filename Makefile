@@ -5,6 +5,10 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 READY := .venv/.ready
+# Spark is large, so only the targets that need it install it.
+WITH_SPARK := .venv/.ready-spark
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: help setup demo test test-slow lint bench lock
 
@@ -23,12 +27,12 @@ demo: $(READY)
 	@exec $(BIN)/manyarms demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: $(READY)
-	$(BIN)/pytest -m slow $(ARGS)
+test-slow: $(WITH_SPARK)
+	$(PYTEST) -m slow $(ARGS)
 
-lint: $(READY)
+lint: $(WITH_SPARK)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -49,5 +53,9 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt uv
 
 $(READY): requirements.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	$(INSTALL) ".[dev,ml,redis]"
+	@touch $@
+
+$(WITH_SPARK): $(READY)
+	$(INSTALL) ".[spark]"
 	@touch $@
