@@ -94,8 +94,10 @@ class Embedding:
 
         if "token_vectors" not in self.arrays:
             return np.zeros((len(items), self.dimensions), np.float32)
-        side = Side.of(items, Keys(self.arrays, "tokens"))
-        vectors: Singles = side.means() @ self.arrays["token_vectors"]
+        means = Side.of(items, Keys(self.arrays, "tokens")).means()
+        vectors: Singles = means @ self.arrays["token_vectors"]
+        if "token_weights" in self.arrays:
+            vectors /= np.maximum(means @ self.arrays["token_weights"], 1e-9)[:, None]
         return unit_rows(vectors) if self.index.metric == "cosine" else vectors
 
     def similar(self, to: str | ArrayLike, k: int = 10) -> Found:
@@ -159,7 +161,7 @@ class Embedding:
 
 def pool(queries: Singles, newest_first: Ints) -> Singles:
     weights = RECENCY[: len(newest_first)]
-    pooled: Singles = weights @ queries[newest_first] / weights.sum()
+    pooled: Singles = weights @ queries[newest_first] / np.sqrt(weights.sum())
     return pooled
 
 

@@ -16,7 +16,7 @@ from allocation.types import Floats, Ints
 
 @dataclass(frozen=True)
 class Lesson:
-    """In incremental training, `state` is the last version's and `earlier` each item's row there."""
+    """When carrying on, `state` is the last version's and `earlier` is each item's row there."""
 
     corpus: Corpus
     side: Side

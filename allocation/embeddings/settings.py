@@ -17,7 +17,7 @@ Name = Literal["two_tower", "item2vec", "deepwalk", "node2vec", "eges", "content
 # fmt: off
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     method: Annotated[Name, Meta(
-        title="Method", description="How the vectors are learned.")] = "item2vec"
+        title="Method", description="How the vectors are learned.")] = "two_tower"
     dimensions: Annotated[int, Meta(
         ge=2, le=512, title="Dimensions", description="Numbers in each vector.")] = 32
     epochs: Annotated[int, Meta(

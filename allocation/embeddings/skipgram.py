@@ -1,4 +1,4 @@
-"""Skip-gram with negative sampling, by gensim. On clicks it is Item2vec (Barkan and Koenigstein)."""
+"""Skip-gram with negative sampling. On clicks it is Item2vec (Barkan and Koenigstein, 2016)."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import numpy as np
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.extras import require
+from allocation.types import Floats
 
 NOISE_POWER = 0.75
 WIDEST = 100
@@ -51,8 +52,12 @@ def skip_gram(lesson: Lesson, text: Corpus, epochs: int) -> Learned:
             model.train(lot, total_words=words, epochs=1, start_alpha=start, end_alpha=end)
             done += words
     inputs[rows], outputs[rows] = model.wv.vectors, model.syn1neg
-    # Negative sampling learns each item's odds against the noise, so the noise is added back.
-    return Learned(inputs, inputs, outputs, NOISE_POWER * np.log(lesson.counts + 0.5))
+    return Learned(inputs, inputs, outputs, noise_bias(lesson))
+
+
+def noise_bias(lesson: Lesson) -> Floats:
+    """Negative sampling learns each item's odds against the noise, so the noise is added back."""
+    return NOISE_POWER * np.log(lesson.counts + 0.5)
 
 
 def _lots(text: Corpus, rng: np.random.Generator) -> Iterator[tuple[list[list[int]], int]]:

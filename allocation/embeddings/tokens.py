@@ -13,7 +13,8 @@ from scipy import sparse
 
 from allocation.embeddings.corpus import Item
 from allocation.neighbours import Keys
-from allocation.types import Floats
+from allocation.neighbours.folders import Arrays
+from allocation.types import Floats, Ints, Mask
 
 MAX_VOCABULARY = 200_000
 MAX_PER_FIELD = 64
@@ -98,6 +99,30 @@ class Side:
         spread = np.bincount(self.matrix.indices, minlength=len(self.vocabulary))
         rarity: Floats = np.log1p(self.matrix.shape[0] / np.maximum(spread, 1))
         return rarity
+
+    def fewest(self, limit: int) -> "Side":
+        """Only each item's `limit` commonest tokens, of which most can be learned."""
+        matrix = self.matrix.copy()
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        order = np.lexsort((self.rarity()[matrix.indices], rows))
+        matrix.data[order[np.arange(len(rows)) - matrix.indptr[rows] >= limit]] = 0
+        matrix.eliminate_zeros()
+        return Side(self.vocabulary, matrix)
+
+    def remembering(self, state: Arrays, earlier: Ints) -> "Side":
+        """Gives an item without tokens those that it had in the version that saved `state`."""
+        columns, ends = state["side_tokens"], state["side_ends"]
+        parts = np.ones(len(columns), np.float32), columns, ends
+        before = sparse.csr_array(parts, shape=(len(ends) - 1, self.matrix.shape[1]))
+        rows = np.flatnonzero((earlier >= 0) & (np.diff(self.matrix.indptr) == 0))
+        entries = np.ones(len(rows), np.float32), (rows, earlier[rows])
+        moved = sparse.csr_array(entries, shape=(len(earlier), len(ends) - 1))
+        return Side(self.vocabulary, self.matrix + moved @ before)
+
+    def arrays(self, kept: Mask) -> Arrays:
+        matrix = self.matrix[np.flatnonzero(kept)]
+        saved = {"side_tokens": matrix.indices, "side_ends": matrix.indptr}
+        return self.vocabulary.arrays("tokens") | saved
 
     def means(self) -> sparse.csr_array:
         """Multiplied by the tokens' vectors, it gives each item the mean of its own."""

@@ -56,7 +56,7 @@ def _lesson(
     earlier, counts, known = np.full(len(corpus.items), -1), corpus.counts(), None
     if previous is not None:
         _check_resumable(previous, settings)
-        state = previous.arrays | {"vectors": previous.vectors, "targets": previous.targets}
+        state = previous.arrays | {"targets": previous.targets}
         earlier, known = previous.keys.rows(corpus.keys), Keys(previous.arrays, "tokens")
         absent = np.setdiff1d(np.arange(len(previous.keys)), earlier)
         corpus = replace(corpus, items=[*corpus.items, *map(Item, previous.keys.at(absent))])
@@ -66,6 +66,8 @@ def _lesson(
     counts[counts < settings.min_count] = 0
     # A token on one item tells nothing of any other, but may be all the content that item has.
     side = Side.learn(corpus.items, known, least=1 if settings.method == "content" else 2)
+    if state:
+        side = side.remembering(state, earlier)
     rng = np.random.default_rng(settings.seed)
     return Lesson(corpus, side, settings, rng, progress, counts, state, earlier)
 
@@ -94,11 +96,7 @@ def _recent(lesson: "Lesson") -> tuple[Floats, float]:
 
 def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embedding:
     settings, counts = lesson.settings, lesson.counts
-    described = np.diff(lesson.side.matrix.indptr) > 0
-    untouched = (lesson.earlier >= 0) & ~described & (lesson.corpus.counts() == 0)
-    vectors = learned.vectors.copy()
-    if untouched.any():
-        vectors[untouched] = lesson.state["vectors"][lesson.earlier[untouched]]
+    vectors = learned.vectors
     kept = vectors.any(axis=1)
     recent, as_of = _recent(lesson)
     token_vectors = learned.token_vectors
@@ -106,7 +104,7 @@ def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embed
         token_vectors = _centroids(lesson, vectors, kept)
     arrays = learned.state | {"item_recent": recent}
     arrays = {name: a[kept] if name.startswith("item_") else a for name, a in arrays.items()}
-    arrays |= lesson.side.vocabulary.arrays("tokens")
+    arrays |= lesson.side.arrays(kept)
     arrays |= {"counts": counts[kept].astype(np.float32), "as_of": np.array([as_of])}
     arrays["token_vectors"] = token_vectors
     keys = [item.key for item, wanted in zip(lesson.corpus.items, kept, strict=True) if wanted]

@@ -19,12 +19,13 @@ from allocation.neighbours.index import (
     part,
     unit_rows,
 )
+from allocation.neighbours.lsh import Lsh
 from allocation.types import PolicyError
 
 EXACT_UP_TO = 10_000
 TARGET_RECALL = 0.97
 MAX_DIMENSIONS = 4096
-MAX_WIDENINGS = 12
+MAX_WIDENINGS = 13
 TRIALS = 200
 
 
@@ -50,7 +51,8 @@ def build_index(
         method = "exact" if len(matrix) <= EXACT_UP_TO else "hnsw" if available("faiss") else "lsh"
     if method == "exact":
         return Index(metric, {"vectors": matrix})
-    index = _kind(method).build(matrix, metric, seed, part(progress, 0, 0.9))
+    kind = Hnsw if method == "hnsw" else Lsh
+    index = kind.build(matrix, metric, seed, part(progress, 0, 0.9))
     rng = np.random.default_rng(seed)
     pool = matrix if queries is None else queries
     tuning, judging = pool[rng.integers(len(pool), size=(2, TRIALS))]
@@ -70,7 +72,7 @@ def load_index(folder: Folder) -> Index:
         metric, figures = details["metric"], (details["effort"], details["recall"])
         if details["method"] == "hnsw":
             return Hnsw(metric, arrays, Hnsw.read(Path(folder)), *figures)
-        return Index(metric, arrays, *figures)
+        return {"exact": Index, "lsh": Lsh}[details["method"]](metric, arrays, *figures)
 
 
 def measure_recall(index: Index, queries: Singles, k: int = 10, *, own: bool = False) -> float:
@@ -79,10 +81,6 @@ def measure_recall(index: Index, queries: Singles, k: int = 10, *, own: bool = F
     `own` says that the queries are in the index, where finding themselves earns nothing.
     """
     return _found(index, queries, _bars(index, queries, k + own), k, own)
-
-
-def _kind(method: str) -> type[Hnsw]:
-    return Hnsw
 
 
 def _bars(index: Index, queries: Singles, k: int) -> list[float]:
