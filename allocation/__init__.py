@@ -2,7 +2,7 @@
 
 from allocation.policy import Policy, load_policy, make_policy
 from allocation.spec import POLICIES, PolicyInfo, Setting, check_policy, contextual, learns
-from allocation.types import Arm, Choice, Feedback, PolicyError, Seen, Slate
+from allocation.types import Arm, Choice, Feedback, PolicyError, Seen, Slate, Visit
 
 __all__ = [
     "POLICIES",
@@ -15,6 +15,7 @@ __all__ = [
     "Seen",
     "Setting",
     "Slate",
+    "Visit",
     "check_policy",
     "contextual",
     "learns",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -13,12 +13,14 @@ from allocation.types import Arm, PolicyError
 MODES = ("sticky", "per_request")
 PER_REQUEST = ("per_request",)
 MAX_SLATE = 1000
+MAX_TEXT = 100
 
-Kind = Literal["number", "integer", "boolean", "weights", "arms", "slots", "schema"]
+Kind = Literal["number", "integer", "boolean", "text", "weights", "arms", "slots", "schema"]
 _TYPES: dict[Kind, Any] = {
     "number": float,
     "integer": int,
     "boolean": bool,
+    "text": Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TEXT)],
     "weights": dict[str, float],
     "arms": list[str],
     "slots": list[int],
@@ -38,11 +40,16 @@ class Setting:
     minimum: float = 0
     maximum: float = 1e12
     modes: tuple[str, ...] = MODES
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class PolicyInfo:
-    """A policy on offer. `factory` is `module:class`, imported when first used."""
+    """A policy on offer. `factory` is `module:class`, imported when first used.
+
+    One that `learns` takes feedback as it comes, and can start from another of its `family`.
+    `online_only` is why the lab cannot replay or simulate it.
+    """
 
     label: str
     description: str
@@ -51,6 +58,8 @@ class PolicyInfo:
     learns: bool = True
     contextual: bool = False
     modes: tuple[str, ...] = MODES
+    family: str = "bandit"
+    online_only: str = ""
 
 
 # fmt: off
@@ -90,6 +99,9 @@ PRIORS = (
 )
 FEATURES = Setting("features", "Feature schema", "How context and arms become numbers; inferred "
                    "if left out.", "schema", modes=PER_REQUEST)
+EPSILON = Setting("epsilon", "ε", "Share of random choices.", default=0.1, maximum=1)
+EXPLORE_SLOTS = Setting("explore_slots", "Exploration slots", "Positions, from 1, filled at "
+                        "random.", "slots", minimum=1, maximum=MAX_SLATE)
 
 POLICIES: dict[str, PolicyInfo] = {
     "fixed": PolicyInfo(
@@ -101,9 +113,7 @@ POLICIES: dict[str, PolicyInfo] = {
     "given": PolicyInfo(
         "Your own ranking", "Serves the candidates in the caller's order.",
         "allocation.policies:Given",
-        (Setting("explore_slots", "Exploration slots", "Positions, from 1, filled at random.",
-                 "slots", minimum=1, maximum=MAX_SLATE),
-         *SLATE_RULES),
+        (EXPLORE_SLOTS, *SLATE_RULES),
         learns=False, modes=PER_REQUEST),
     "auto": PolicyInfo(
         "Automatic", "The lowest regret, with or without context, and nothing to tune.",
@@ -120,8 +130,7 @@ POLICIES: dict[str, PolicyInfo] = {
     "epsilon_greedy": PolicyInfo(
         "ε-greedy", "Serves the best arm so far, and a random one now and then.",
         "allocation.policies:EpsilonGreedy",
-        (Setting("epsilon", "ε", "Share of random choices.", default=0.1, maximum=1),
-         *LEARNING, *PRIORS)),
+        (EPSILON, *LEARNING, *PRIORS)),
     "best_arm": PolicyInfo(
         "Find the best", "Names the best arm with the fewest units, retiring beaten arms.",
         "allocation.policies:BestArm",
@@ -138,6 +147,41 @@ POLICIES: dict[str, PolicyInfo] = {
                  "features, so that a new arm benefits at once.", "boolean", True),
          FEATURES, *LEARNING, *PRIORS),
         contextual=True, modes=PER_REQUEST),
+    "model": PolicyInfo(
+        "Learned ranker", "Ranks by a neural network that is trained on the bucket's own log.",
+        "allocation.ranking.model:Model",
+        (Setting("objective", "Objective", "What it predicts for each impression.", "text",
+                 "clicks", choices=("clicks", "watch_time", "conversion")),
+         Setting("metric", "Metric to predict", "Its key; the first metric if left out.", "text"),
+         Setting("click_metric", "Metric of clicks", "For conversion; the first CTR metric if "
+                 "left out.", "text"),
+         Setting("embedding", "Embedding", "The key of one whose vectors it takes as inputs.",
+                 "text"),
+         Setting("train_seconds", "Train every", "Seconds between trainings of all layers.",
+                 default=86400.0, minimum=10, maximum=1e9),
+         Setting("refresh_seconds", "Refresh upper layers every", "Seconds between trainings of "
+                 "the upper layers alone.", default=3600.0, minimum=10, maximum=1e9),
+         EPSILON, EXPLORE_SLOTS, *SLATE_RULES),
+        learns=False, contextual=True, modes=PER_REQUEST, family="model",
+        online_only="it would have to be trained again and again on the few rows that it matches"),
+    "dueling": PolicyInfo(
+        "Dueling ranker", "Improves on your order by trying small changes to its weights.",
+        "allocation.ranking.dueling:Dueling",
+        (Setting("perturbation", "Perturbation", "Size of each trial change, as a share of the "
+                 "weights' own.", default=0.5, maximum=100),
+         Setting("step", "Step", "How far a click moves the weights.", default=0.05, maximum=100),
+         *SLATE_RULES),
+        contextual=True, modes=PER_REQUEST, family="dueling",
+        online_only="it learns only from clicks on slates that it interleaved itself"),
+    "interleave": PolicyInfo(
+        "Interleave two lists", "Mixes two of your own rankings, and says which earns more.",
+        "allocation.ranking.draft:Interleave",
+        (Setting("baseline", "Baseline list", "Its name among the request's lists.", "text",
+                 "current"),
+         Setting("variant", "Variant list", "The name of the list on trial.", "text", "candidate"),
+         *SLATE_RULES),
+        learns=False, modes=PER_REQUEST, family="interleave",
+        online_only="it needs the caller's two lists, and clicks on their mix"),
 }
 # fmt: on
 
@@ -170,6 +214,8 @@ def check_policy(
             raise PolicyError(field, f"This setting needs {setting.modes[0]} mode.")
     if "window_seconds" in checked and "half_life_seconds" in checked:
         raise PolicyError("half_life_seconds", "Give a sliding window or a half-life, not both.")
+    if name == "interleave" and (names := settings_of(checked))["baseline"] == names["variant"]:
+        raise PolicyError("variant", "The two lists need different names.")
     if arms is not None:
         _check_arm_names(checked, arms)
     return checked
@@ -183,6 +229,12 @@ def settings_of(spec: Mapping[str, Any]) -> dict[str, Any]:
 def learns(spec: Mapping[str, Any]) -> bool:
     """Whether the policy needs feedback."""
     return POLICIES[spec["name"]].learns
+
+
+def related(spec: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether one policy can take over what the other has learnt."""
+    families = {POLICIES[one["name"]].family for one in (spec, other)}
+    return learns(spec) and learns(other) and len(families) == 1
 
 
 def contextual(spec: Mapping[str, Any]) -> bool:
@@ -201,6 +253,8 @@ def _check_value(setting: Setting, value: object) -> Any:
             return check_schema(checked)
         case "number" | "integer":
             _check_range(setting, [checked])
+        case "text" if setting.choices and checked not in setting.choices:
+            raise PolicyError(setting.name, f"Choose from {', '.join(setting.choices)}.")
         case "slots":
             _check_range(setting, checked)
         case "weights":

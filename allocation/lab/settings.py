@@ -26,6 +26,9 @@ def grid(*policies: str | Mapping[str, Any]) -> list[Spec]:
                 checked = check_policy(spec)
             except PolicyError as error:
                 raise LabError(str(error)) from None
+            if reason := POLICIES[checked["name"]].online_only:
+                name = checked["name"]
+                raise LabError(f"The {name} policy can be tested only online: {reason}.")
             if checked not in specs:
                 specs.append(checked)
             if len(specs) > MAX_POLICIES:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 from django.utils import timezone
 
 from allocation import Policy, learns, load_policy, make_policy
+from allocation.spec import related
 from experiments.catalogue import arms_since
 from experiments.models import Bucket, Experiment, Phase, PolicyModel
+from experiments.ranking.serving import attach
 
 
 class Current(NamedTuple):
@@ -45,10 +47,13 @@ def blank_policy(experiment: Experiment, bucket: Bucket, *, with_prior: bool = T
         policy.retire_arms(withdrawn)
     if with_prior and model and model.prior and policy.learns:
         _start_from(policy, load_policy(model.prior), experiment)
+    attach(policy, bucket)
     return policy
 
 
 def _start_from(policy: Policy, other: Policy, experiment: Experiment) -> None:
+    if not related(policy.spec, other.spec):
+        return
     policy.start_from(other)
     policy.retire_arms(experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True))
 

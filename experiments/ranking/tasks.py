@@ -1,3 +1,25 @@
 from typing import Any
 
-SCHEDULE: dict[str, dict[str, Any]] = {}
+from celery import shared_task
+
+from experiments import sql
+from experiments.ranking import services, verdicts
+
+SCHEDULE: dict[str, dict[str, Any]] = {
+    "train-rankers": {"task": "experiments.ranking.train_due", "schedule": 10.0},
+    "judge-interleaving": {"task": "experiments.ranking.judge_due", "schedule": 2.0},
+}
+
+
+@shared_task(name="experiments.ranking.train_due")
+def train_due() -> None:
+    with sql.alone("train rankers") as mine:
+        if mine:
+            services.train_due()
+
+
+@shared_task(name="experiments.ranking.judge_due")
+def judge_due() -> None:
+    with sql.alone("judge interleaving") as mine:
+        if mine:
+            verdicts.judge_due()

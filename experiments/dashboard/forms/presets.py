@@ -77,6 +77,17 @@ PRESETS = {
             "min_effect": None,
         },
     ),
+    "interleaving": Preset(
+        "Interleave two rankers",
+        "Mix two of your rankings in each list. It names the better one with far fewer users.",
+        "split",
+        {
+            "mode": "per_request",
+            "arms": [],
+            "buckets": [_bucket("mixed", "interleave")],
+            "metrics": [_ctr(600)],
+        },
+    ),
     "policies": Preset(
         "Policy against policy",
         "Run two ways of picking items side by side, such as your own order and a bandit.",

@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 
 from allocation import POLICIES, Setting
+from experiments.dashboard.figures import duration
 from experiments.dashboard.forms import fields
 from experiments.dashboard.forms.fields import Form
 from experiments.models import Metric, Project
@@ -71,9 +72,14 @@ def _setting_field(setting: Setting) -> forms.Field:
     options: dict[str, Any] = {"label": setting.label, "help_text": setting.help, "required": False}
     if setting.kind == "boolean":
         return forms.BooleanField(initial=setting.default, **options)
+    if setting.choices:
+        choices = [(name, name.replace("_", " ").capitalize()) for name in setting.choices]
+        return forms.ChoiceField(choices=choices, initial=setting.default, **options)
     if setting.name.endswith("_seconds"):
-        return fields.Duration(**options | {"help_text": "Such as 6 hours or 7 days."})
+        hint = f"{duration(setting.default)} if left out" if setting.default else "Such as 6 hours"
+        return fields.Duration(**options | {"help_text": f"{hint}."})
     kinds: dict[str, Any] = {
+        "text": forms.CharField,
         "number": forms.FloatField,
         "integer": forms.IntegerField,
         "weights": fields.Weights,
@@ -92,7 +98,7 @@ _SETTINGS = {s.name: s for info in POLICIES.values() for s in info.settings}
 
 
 class BucketRow(Row):
-    main = ("key", "share", "name")
+    main = ("key", "share", "name", "objective", "baseline", "variant")
     switch = "name"
     applies = {
         name: tuple(

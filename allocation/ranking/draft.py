@@ -1,0 +1,91 @@
+"""Team-draft interleaving: two rankings take turns to fill one slate."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from allocation import rules
+from allocation.arms import ArmTable, Pool
+from allocation.decks import Shortlist
+from allocation.policies import Given
+from allocation.slates import Dealer, Rules
+from allocation.types import Context, Floats, Ints, Mask, PolicyError, Seen, Slate, Visit
+
+Ranking = Callable[[Mask], Shortlist]
+
+
+def ranking(places: Ints, score: Floats) -> Ranking:
+    """Of equal scores, the one listed first leads."""
+
+    def shortlist(free: Mask) -> Shortlist:
+        return Shortlist(places, score, np.zeros(len(places))).only(free[places])
+
+    return shortlist
+
+
+class Draft(Dealer):
+    """In each round a coin says which ranking places its best free candidate first.
+
+    `teams` has the ranking, 0 or 1, behind each place. A candidate that both would place next
+    says nothing about which is better, so it is nobody's; nor is one that had no rival.
+    """
+
+    def __init__(
+        self, pool: Pool, free: Mask, slate_rules: Rules, first: Ranking, second: Ranking
+    ) -> None:
+        super().__init__(pool, free, slate_rules, first)
+        self.teams: dict[int, int] = {}
+        self._owed: int | None = None
+        self._sides = [Dealer(pool, free, slate_rules, side) for side in (first, second)]
+        for side in self._sides:
+            side.taken = self.taken
+
+    def _draw(self, slots: int, random: Random) -> tuple[int, float]:
+        owed, self._owed = self._owed, None
+        if owed is not None and (place := self._best(owed)) is not None:
+            self.teams[place] = owed
+            return place, 1.0
+        tops = [place for team in (0, 1) if (place := self._best(team)) is not None]
+        if len(set(tops)) < 2:
+            return tops[0] if tops else int(self.free.argmax()), 1.0
+        team = random.getrandbits(1)
+        self.teams[tops[team]], self._owed = team, 1 - team
+        return tops[team], 0.5
+
+    def _best(self, team: int) -> int | None:
+        side = self._sides[team]
+        if self.rules.mmr and not len(side._shortlist(self.free).places):
+            return None
+        listed = side._remaining()
+        return int(listed.places[listed.score.argmax()]) if len(listed.places) else None
+
+
+class Interleave(Given):
+    """Two of the caller's own lists in one slate, each slot labelled with its list."""
+
+    rule = rules.highest
+    reads_lists = True
+
+    def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
+        super().__init__(spec, table, seed)
+        self.names: tuple[str, str] = self.settings["baseline"], self.settings["variant"]
+
+    def _deal(
+        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
+    ) -> Slate:
+        if not visit.lists:
+            return super()._deal(count, pool, context, seen, now, visit)
+        if any(name not in visit.lists for name in self.names):
+            raise PolicyError("lists", "Send lists named {!r} and {!r}.".format(*self.names))
+        free, listed, sides = self._allowed(pool, seen, now), np.zeros(len(pool), bool), []
+        for name in self.names:
+            keys = dict.fromkeys(visit.lists[name])
+            places = np.array([pool.index[key] for key in keys if key in pool.index], np.int64)
+            sides.append(ranking(places, -np.arange(len(places), dtype=float)))
+            listed[places] = True
+        draft = Draft(pool, free & listed, self.rules, *sides)
+        choices = draft.deal(count, self.random)
+        teams = [draft.teams.get(place) for place in draft.taken]
+        return Slate(choices, None, [None if team is None else self.names[team] for team in teams])

@@ -1,0 +1,198 @@
+"""Dueling bandit gradient descent: each slate is a duel between a ranker and a perturbed copy."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from heapq import nlargest
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from allocation import rules
+from allocation.arms import ArmTable, Pool
+from allocation.features import MAX_NAME, Inferred
+from allocation.feedback import check_feedback
+from allocation.policy import Policy
+from allocation.ranking.draft import Draft, ranking
+from allocation.ranking.notes import Note, note_of, record_of, with_note, without_note
+from allocation.slates import Dealer
+from allocation.spec import MAX_SLATE
+from allocation.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
+
+ORDER, SCORE, EVERYONE = "(order)", "(score)", ""
+MAX_COLUMNS, MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 128, 256, 200, 8
+# A duel along few columns says more about each, and keeps the log small.
+PERTURBED = 8
+MAX_PENDING = 10_000
+
+
+class Columns(NamedTuple):
+    """The inputs that differ between the candidates at `places`."""
+
+    places: Ints
+    names: list[str]
+    values: Floats
+
+
+class Dueling(Policy):
+    """A linear ranker. Its weights are a plain sum over rewards, so any of them can be undone."""
+
+    rule = rules.highest
+
+    def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
+        super().__init__(spec, table, seed)
+        # Per audience and column: each reward times the perturbation, signed by who earned it.
+        self.moves: dict[str, dict[str, float]] = {}
+        # The ranker's reward, the perturbed copies', and the squares of both.
+        self.earned = np.zeros(3)
+        self._pending: dict[str, deque[Context]] = defaultdict(lambda: deque(maxlen=MAX_PENDING))
+        self._live: tuple[Pool, Columns] | None = None
+
+    def choose(self, context: Context = None) -> Choice:
+        """The duel is kept until `learn` hears of this arm."""
+        slate = self.slate(1, context=context)
+        choice = slate.choices[0] if slate.choices else self._choose_by_slate(context)
+        self._pending[choice.arm].append(slate.context)
+        return choice
+
+    def learn(
+        self,
+        arms: Sequence[str] | Ints,
+        rewards: ArrayLike,
+        contexts: Sequence[Context] | Floats | None = None,
+        *,
+        at: ArrayLike | None = None,
+    ) -> None:
+        """Rows answer earlier calls of `choose` in order, or bring their slates' own contexts."""
+        keys = [self.keys[row] for row in self.known_rows(arms)]
+        check_feedback(Feedback(keys, 1.0, rewards, 0.0, at, contexts=contexts))
+        given: list[Any] = [None] * len(keys) if contexts is None else list(contexts)
+        duels = [
+            waiting.popleft() if (waiting := self._pending.get(key)) else context
+            for key, context in zip(keys, given, strict=True)
+        ]
+        super().learn(keys, rewards, duels, at=at)
+
+    def update(
+        self, feedback: Feedback, now: float | None = None, window: float | None = None
+    ) -> None:
+        # No arm is added for an unknown key: recall may offer a million.
+        _, reward, squares = check_feedback(feedback).sums
+        if feedback.contexts is None:
+            return
+        rows = reward.nonzero()[0].tolist()
+        notes = [note_of(feedback.contexts[row]) for row in rows]
+        for row, note in zip(rows, notes, strict=True):
+            arm = feedback.arms[row]
+            if not (team := note.teams.get(arm if isinstance(arm, str) else self.keys[arm])):
+                continue
+            self.earned[[int(team > 0), 2]] += reward[row], squares[row]
+            push = math.copysign(1.0, team) * float(reward[row])
+            for audience in _audiences(without_note(feedback.contexts[row])):
+                moves = self.moves.setdefault(audience, {})
+                for name, along in note.direction.items():
+                    moves[name] = moves.get(name, 0.0) + push * max(min(along, 10.0), -10.0)
+        self._forget_the_least()
+
+    def describe(self, limit: int = 200) -> dict[str, Any]:
+        pace, moves = self._pace, self.moves.get(EVERYONE, {})
+        largest = nlargest(limit, moves, key=lambda name: abs(moves[name]))
+        return super().describe(limit) | {
+            "ranker_reward": float(self.earned[0]),
+            "perturbed_reward": float(self.earned[1]),
+            "moved": [{"input": name, "by": pace * moves[name]} for name in largest],
+        }
+
+    @property
+    def _pace(self) -> float:
+        """A reward of the usual size, be it a click or a minute, moves the weights one step."""
+        total, squares = abs(self.earned[0] + self.earned[1]), self.earned[2]
+        return float(self.settings["step"] * total / squares) if squares > 1e-12 else 0.0
+
+    def _deal(
+        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
+    ) -> Slate:
+        record, free = without_note(context), self._allowed(pool, seen, now)
+        places, names, values = self._columns(pool, free)
+        weights = self._weights(names, record)
+        chosen = self.random.sample(range(len(names)), min(PERTURBED, len(names)))
+        along = [round(self.random.gauss() / math.sqrt(len(chosen)), 3) for _ in chosen]
+        # Only the weights' direction matters to a ranking, so the perturbation grows with them.
+        reach = self.settings["perturbation"] * max(float(np.linalg.norm(weights)), 1.0)
+        score = values @ weights
+        perturbed = score + reach * values[:, chosen] @ np.array(along)
+        draft = Draft(pool, free, self.rules, ranking(places, score), ranking(places, perturbed))
+        choices = draft.deal(count, self.random)
+        note = Note(teams={pool.keys[place]: 2 * team - 1 for place, team in draft.teams.items()})
+        if note.teams:
+            note.direction = {names[c]: a for c, a in zip(chosen, along, strict=True)}
+        return Slate(choices, with_note(record, note))
+
+    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
+        """For `weights`, which describes the ranker without a perturbation."""
+        places, names, values = self._columns(pool, free)
+        score = values @ self._weights(names, without_note(context))
+        return Dealer(pool, free, self.rules, ranking(places, score))
+
+    def _weights(self, names: list[str], record: Mapping[str, Any]) -> Floats:
+        weights, audiences = np.zeros(len(names)), _audiences(record)
+        for audience in audiences:
+            if moves := self.moves.get(audience):
+                weights += [moves.get(name, 0.0) for name in names]
+        weights *= self._pace / len(audiences)
+        if start := next((name for name in (SCORE, ORDER) if name in names), None):
+            weights[names.index(start)] += 1.0
+        return weights
+
+    def _columns(self, pool: Pool, free: Mask) -> Columns:
+        places = free.nonzero()[0][:MAX_SLATE]
+        if pool is not self.table.live:
+            return _columns_of(pool, places, ordered=True)
+        if not (self._live and self._live[0] is pool and np.array_equal(self._live[1][0], places)):
+            self._live = pool, _columns_of(pool, places, ordered=False)
+        return self._live[1]
+
+    def _forget_the_least(self) -> None:
+        for audience, moves in self.moves.items():
+            if len(moves) > 2 * MAX_WEIGHTS:
+                kept = nlargest(MAX_WEIGHTS, moves.items(), key=lambda pair: abs(pair[1]))
+                self.moves[audience] = dict(kept)
+        if len(self.moves) > 2 * MAX_AUDIENCES:
+            size = {name: math.hypot(*moves.values()) for name, moves in self.moves.items()}
+            size[EVERYONE] = math.inf
+            largest = nlargest(MAX_AUDIENCES, size, key=size.__getitem__)
+            self.moves = {name: self.moves[name] for name in largest}
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"moves": self.moves, "earned": self.earned}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.moves, self.earned = state["moves"], state["earned"]
+
+
+def _audiences(record: Mapping[str, Any]) -> list[str]:
+    """Each text or flag in the context has weights of its own, beside everyone's."""
+    named = [f"{k}={v}"[:MAX_NAME] for k, v in record.items() if isinstance(v, str | bool)]
+    return [EVERYONE, *sorted(named)[:AUDIENCES_PER_REQUEST]]
+
+
+def _columns_of(pool: Pool, places: Ints, *, ordered: bool) -> Columns:
+    """Numbers count in standard deviations among the candidates, so their units do not matter."""
+    encoder, arms = Inferred(MAX_COLUMNS, MAX_COLUMNS), map(pool.arm, places.tolist())
+    columns = [encoder.encode([record_of(arm) or {"key": arm.key} for arm in arms], grow=True)]
+    names = encoder.names
+    if (scores := pool.standard_scores) is not None:
+        columns.append(scores[places, None])
+        names.append(SCORE)
+    if ordered:
+        columns.append(-np.log(np.arange(len(places))[:, None] + 2.0))
+        names.append(ORDER)
+    values = np.hstack(columns)
+    if not len(places):
+        return Columns(places, [], values[:, :0])
+    spread = values.std(axis=0)
+    varies = np.ptp(values, axis=0) > 1e-12
+    spread[((values == 0) | (values == 1)).all(axis=0)] = 1.0
+    values = (values - values.mean(axis=0))[:, varies] / spread[varies]
+    return Columns(places, [name for name, kept in zip(names, varies, strict=True) if kept], values)

@@ -1,0 +1,54 @@
+"""An experiment's rankers as they stand, for the page and the API."""
+
+import msgspec
+
+from allocation.spec import settings_of
+from experiments.learning.current import policy_of
+from experiments.models import Bucket, Experiment
+from experiments.ranking.models import RankerVersion
+from experiments.ranking.services import jobs_of, ready
+from experiments.ranking.serving import serving_version
+from experiments.ranking.shapes import DuelingView, ModelView, Preference, Rankers, VersionView
+from experiments.ranking.verdicts import preference_of
+from experiments.services.errors import Refused
+
+MOVES_SHOWN = 20
+
+
+def rankers_of(experiment: Experiment) -> Rankers:
+    return Rankers(
+        [_model_view(bucket) for bucket in experiment.buckets.filter(policy__name="model")],
+        [_dueling_view(bucket) for bucket in experiment.buckets.filter(policy__name="dueling")],
+        preferences_of(experiment),
+    )
+
+
+def preferences_of(experiment: Experiment) -> list[Preference]:
+    return [preference_of(one) for one in experiment.buckets.filter(policy__name="interleave")]
+
+
+def version_view(version: RankerVersion) -> VersionView:
+    return msgspec.convert(
+        vars(version) | version.target | {"held_out": version.figures}, VersionView
+    )
+
+
+def _model_view(bucket: Bucket) -> ModelView:
+    serving, job, waiting_for = serving_version(bucket), jobs_of(bucket).first(), None
+    try:
+        ready(bucket)
+    except Refused as error:
+        waiting_for = error.message
+    return ModelView(
+        bucket.key,
+        settings_of(bucket.policy)["objective"],
+        serving.number if serving else None,
+        waiting_for,
+        job.pk if job else None,
+        [version_view(version) for version in bucket.versions.defer("data")],
+    )
+
+
+def _dueling_view(bucket: Bucket) -> DuelingView:
+    described = policy_of(bucket.experiment, bucket).policy.describe(MOVES_SHOWN)
+    return msgspec.convert(described | {"bucket": bucket.key}, DuelingView)

@@ -1,0 +1,61 @@
+"""Gives a `model` policy the network that is in service."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, cast
+
+from allocation import Policy
+from experiments.items import current
+from experiments.items.models import Version
+from experiments.models import Bucket
+from experiments.ranking.models import RankerVersion
+
+if TYPE_CHECKING:
+    from allocation.ranking.inputs import Matrix, Vectors
+    from allocation.ranking.model import Model
+    from allocation.ranking.network import Network
+
+
+def serving_version(bucket: Bucket) -> RankerVersion | None:
+    return bucket.versions.filter(state=RankerVersion.State.SERVING).defer("data").first()
+
+
+def attach(policy: Policy, bucket: Bucket) -> None:
+    if policy.name == "model":
+        model, version = cast("Model", policy), serving_version(bucket)
+        model.follows_clicks = bool(policy.settings["embedding"])
+        model.network = None if version is None else network_of(version)
+
+
+def network_of(version: RankerVersion) -> "Network":
+    network = _stored(version.pk)
+    network.read_from(vectors_of(version.embedding))
+    return network
+
+
+def vectors_of(embedding: Version | None) -> "Vectors | None":
+    return None if embedding is None else _lookup(embedding, embedding.late.count())
+
+
+@lru_cache(maxsize=8)
+def _lookup(embedding: Version, late_count: int) -> "Vectors":
+    """It makes no query, so it may be called while serving."""
+    trained, (keys, matrix) = current.opened(embedding), current.late_vectors(embedding)
+    late = dict(zip(keys, matrix, strict=True))
+
+    def vectors(keys: Sequence[str]) -> "Matrix":
+        found = trained.vectors_of(keys)
+        for row, key in enumerate(keys):
+            if key in late:
+                found[row] = late[key]
+        return found
+
+    return vectors
+
+
+# A policy is built again whenever an arm is added, and its network should outlast that.
+@lru_cache(maxsize=32)
+def _stored(pk: int) -> "Network":
+    from allocation.ranking.network import Network
+
+    return Network.loads(RankerVersion.objects.values_list("data", flat=True).get(pk=pk))

@@ -1,0 +1,117 @@
+"""Which of two interleaved lists earns more, from one row per unit."""
+
+import time
+from datetime import timedelta
+from typing import cast
+
+import msgspec
+from django.db.models import F, OuterRef, Q, Subquery
+from django.utils import timezone
+
+from allocation.spec import settings_of
+from experiments import sql
+from experiments.measuring.reading import test_phase
+from experiments.measuring.results import REST
+from experiments.measuring.shapes import Decided
+from experiments.models import Bucket, Metric, Result, Series
+from experiments.ranking.models import Interleaving
+from experiments.ranking.shapes import Preference, Side
+from experiments.stats import Method
+from experiments.stats.paired import Pairs, compare_paired
+
+_FIGURES = ("verdict", "difference", "interval", "lift", "lift_interval", "p_value")
+_SUMS = """
+WITH units AS (
+    SELECT count(*) AS slates, count(*) FILTER (WHERE slots_a + slots_b = 0) AS undisputed,
+        sum(slots_a) AS slots_a, sum(slots_b) AS slots_b, sum(a) AS a, sum(b) AS b
+    FROM showing s CROSS JOIN LATERAL (
+        SELECT count(*) FILTER (WHERE source = %(a)s) AS slots_a,
+            count(*) FILTER (WHERE source = %(b)s) AS slots_b,
+            coalesce(sum(reward) FILTER (WHERE source = %(a)s), 0) AS a,
+            coalesce(sum(reward) FILTER (WHERE source = %(b)s), 0) AS b
+        FROM unnest(s.sources, s.rewards) AS slot(source, reward)) credit
+    WHERE series_id = %(series)s AND miss = 0 AND at < %(closed)s AND bucket = %(bucket)s
+    GROUP BY unit)
+SELECT count(*) FILTER (WHERE slots_a + slots_b > 0), coalesce(sum((b - a) ^ 2), 0),
+    coalesce(sum(slates), 0)::bigint, coalesce(sum(undisputed), 0)::bigint,
+    coalesce(sum(slots_a), 0)::bigint, coalesce(sum(a), 0), count(*) FILTER (WHERE a > b),
+    coalesce(sum(slots_b), 0)::bigint, coalesce(sum(b), 0), count(*) FILTER (WHERE b > a)
+FROM units"""
+
+
+def judge_due() -> None:
+    """A verdict is due when its experiment's results have been computed since."""
+    stored = Interleaving.objects.filter(bucket=OuterRef("pk"))
+    results = Result.objects.filter(phase__experiment=OuterRef("experiment"), phase__rollout=None)
+    buckets = Bucket.objects.filter(policy__name="interleave").annotate(
+        judged=Subquery(stored.values("computed_at")),
+        rests=Subquery(stored.values("rest_until")),
+        changed=Subquery(results.values("computed_at")),
+    )
+    due = Q(judged=None) | Q(changed__gte=F("judged"), rests__lte=timezone.now())
+    for bucket in buckets.exclude(changed=None).filter(due).select_related("experiment"):
+        judge(bucket)
+
+
+def judge(bucket: Bucket) -> None:
+    began, now = time.monotonic(), timezone.now()
+    with sql.snapshot():
+        phase, metric = test_phase(bucket.experiment), bucket.experiment.metrics.all()[0]
+        series = Series.objects.filter(phase=phase, metric=metric.key).first() if phase else None
+        if series is None or not series.built:
+            return
+        found = _measured(bucket, metric, series)
+    found.as_of = now
+    question = [found.baseline.name, found.variant.name, series.definition, metric.lower_is_better]
+    earlier = Interleaving.objects.filter(bucket=bucket, question=question).first()
+    found.decided = earlier and msgspec.convert(earlier.data, Preference).decided
+    # A fixed-horizon test has one look, so whatever that look said is kept.
+    is_final = bucket.experiment.method == "fixed_horizon" and found.verdict == "no_difference"
+    if found.decided:
+        found.verdict = found.decided.verdict
+    elif is_final or found.verdict in ("better", "worse"):
+        figures = {name: getattr(found, name) for name in _FIGURES}
+        found.decided = Decided(at=now, units=found.units, **figures)
+    rest = timedelta(seconds=REST * (time.monotonic() - began))
+    fields = {"question": question, "data": msgspec.to_builtins(found), "computed_at": now}
+    Interleaving.objects.update_or_create(
+        bucket=bucket, defaults=fields | {"rest_until": timezone.now() + rest}
+    )
+
+
+def preference_of(bucket: Bucket) -> Preference:
+    settings, metric = settings_of(bucket.policy), bucket.experiment.metrics.all()[0]
+    names = [settings["baseline"], settings["variant"]]
+    stored = Interleaving.objects.filter(bucket=bucket).first()
+    if stored and stored.question[:2] == names:
+        return msgspec.convert(stored.data, Preference)
+    baseline, variant = map(Side, names)
+    return Preference(bucket=bucket.key, metric=metric.key, baseline=baseline, variant=variant)
+
+
+def _measured(bucket: Bucket, metric: Metric, series: Series) -> Preference:
+    experiment, settings = bucket.experiment, settings_of(bucket.policy)
+    a, b = settings["baseline"], settings["variant"]
+    params = {"series": series.pk, "closed": series.closed_until, "bucket": bucket.key}
+    ((units, squares, slates, undisputed, *sides),) = sql.rows(_SUMS, params | {"a": a, "b": b})
+    baseline, variant = Side(a, *sides[:3]), Side(b, *sides[3:])
+    differing = baseline.preferred_by + variant.preferred_by
+    planned = experiment.planned_units
+    found = compare_paired(
+        Pairs(units, baseline.reward, variant.reward, squares, differing),
+        min_effect=experiment.min_effect,
+        alpha=experiment.alpha,
+        method=cast(Method, experiment.method),
+        planned_units=planned and max(round(planned * bucket.share), 1),
+        lower_is_better=metric.lower_is_better,
+    )
+    return Preference(
+        bucket=bucket.key,
+        metric=metric.key,
+        baseline=baseline,
+        variant=variant,
+        units=units,
+        slates=slates,
+        undisputed_slates=undisputed,
+        **{name: getattr(found, name) for name in (*_FIGURES, "progress")},
+    )
