@@ -1,0 +1,100 @@
+"""Compares what a site acknowledged with what it stored, and its sums with a rebuild."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.support.waiting import wait_until
+
+# Old slices are merged, so they are summed over time.
+SUMS = {
+    "cell": ("epoch_id, bucket, arm", "enrolled units n nonzero late unmatched y yy d dd yd x"),
+    "slot_tally": ("bucket, arm, position", "shown y yy lists earning distance"),
+    "item_tally": ("hour, bucket, arm, item", "shown y"),
+}
+
+
+@dataclass
+class Damage:
+    """Counts of operations, by the ledger's period."""
+
+    lost: Counter = field(default_factory=Counter)
+    doubled: Counter = field(default_factory=Counter)
+    changed_arm: Counter = field(default_factory=Counter)
+
+
+def damage_to(ledger, sql):
+    damage = Damage()
+
+    def check(period, found, acknowledged):
+        damage.lost[period] += not found
+        damage.doubled[period] += len(found) > 1
+        damage.changed_arm[period] += any(row != acknowledged for row in found)
+
+    exposures = _by_first(sql("SELECT unit, bucket, arm FROM exposure WHERE arm <> ''"))
+    for period, unit, *given in ledger.assignments:
+        check(period, exposures[unit], given)
+    decisions = _by_first(
+        sql("SELECT replace(id::text, '-', ''), unit, bucket, arms FROM decision")
+    )
+    buckets = _by_first(sql("SELECT unit, bucket FROM exposure WHERE arm = ''"))
+    for period, pk, unit, bucket, arms in ledger.decisions:
+        check(period, decisions[pk.replace("-", "")], [unit, bucket, arms])
+        check(period, buckets[unit], [bucket])
+    events = _by_first(sql("SELECT id FROM event"))
+    for period, pk in ledger.events:
+        check(period, events[pk], [])
+    return damage
+
+
+def _by_first(rows):
+    found = defaultdict(list)
+    for first, *rest in rows:
+        found[first].append(rest)
+    return found
+
+
+def miscounted(ledger, sql):
+    """How far the sums are from the client's own count of units and views."""
+    [(units, views)] = sql(
+        """SELECT sum(units), sum(y) FROM cell JOIN experiments_series s ON s.id = series_id
+           WHERE metric = 'views' AND phase_id IS NOT NULL"""
+    )
+    seen = {unit for _, unit, *_ in ledger.assignments}
+    sent = [pk for _, pk in ledger.events if pk.startswith("view")]
+    return int(abs(units - len(seen)) + abs(views - len(sent)))
+
+
+def wait_until_settled(sql):
+    """No work is waiting, no showing's window is open, and the results are up to date."""
+    busy = """SELECT FROM touch
+        UNION ALL SELECT FROM experiments_series s JOIN experiments_phase p ON p.id = phase_id
+            WHERE next_close_at IS NOT NULL OR s.rebuilds <> p.rebuilds
+        UNION ALL SELECT FROM experiments_policymodel WHERE stale
+        UNION ALL SELECT FROM experiments_result WHERE due_at < now() + interval '1 minute'"""
+    wait_until(lambda: not sql(busy), timeout=240, interval=0.25)
+
+
+def sums(sql):
+    found = {}
+    for table, (keys, columns) in SUMS.items():
+        totals = ", ".join(f"round(sum({column})::numeric, 6)" for column in columns.split())
+        rows = sql(
+            f"""SELECT json_build_array(phase_id, metric, {keys})::text, {totals}
+                FROM {table} JOIN experiments_series s ON s.id = series_id
+                WHERE phase_id IS NOT NULL GROUP BY 1"""
+        )
+        found |= {(table, key): values for key, *values in rows if any(values)}
+    return found
+
+
+def unlike_a_rebuild(api, sql, experiments):
+    """The sums that a rebuild of these experiments changes, each with its old and new value."""
+    wait_until_settled(sql)
+    before = sums(sql)
+    assert before
+    for key in experiments:
+        api.post(f"/api/v1/experiments/{key}/rebuild").raise_for_status()
+    wait_until_settled(sql)
+    after = sums(sql)
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: (old, new) for key, (old, new) in pairs.items() if old != new}
