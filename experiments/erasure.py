@@ -2,17 +2,20 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from experiments import sql
 from experiments.access.audit import Actor, audit
+from experiments.archive import erasing, files
 from experiments.measuring.loop import absorb
 from experiments.measuring.scope import alias_groups
 from experiments.models import Exclusion, Phase, Project, Series
 from experiments.services.errors import Refused
-from experiments.touches import touch
+from experiments.touches import LATEST, touch
 from manyarms_sdk.hashing import normalise_unit
 
 WAIT_SECONDS = 300
@@ -30,37 +33,60 @@ TABLES = {
 }
 
 
-def unit_erase(*, project: Project, unit: str, actor: Actor) -> Counter[str]:
-    """Rows removed, by table. If it is interrupted, run it again."""
+def checked(unit: str) -> str:
     try:
-        unit = normalise_unit(unit)
+        return normalise_unit(unit)
     except ValueError as error:
         raise Refused("unit", str(error)) from None
-    ids = next(iter(alias_groups(project.pk, [unit])), [unit])
+
+
+def unit_erase(
+    *,
+    project: Project,
+    unit: str,
+    actor: Actor,
+    progress: Callable[[float], None] = lambda share: None,
+) -> dict[str, int]:
+    """The exposures, decisions and events removed. If it is interrupted, run it again."""
+    unit = checked(unit)
+    # Throughout, so that no row is on its way between the database and the archive.
+    with files.our_turn(lambda: progress(0.0)):
+        ids = next(iter(alias_groups(project.pk, [unit])), [unit])
+        # The archive first: the aliases must outlast whatever a second run would look for.
+        removed = erasing.erase(project.pk, ids, lambda share: progress(0.8 * share))
+        progress(0.8)
+        _take_out_of_sums(project, ids)
+        with transaction.atomic():
+            removed += _remove(project, ids)
+            counts = {f"{name}s": removed[name] for name in ("exposure", "decision", "event")}
+            audit(actor=actor, action="unit.erased", project=project, after=counts)
+    return counts
+
+
+def _params(project: Project, ids: list[str]) -> sql.Params:
     phases = Phase.objects.filter(experiment__project=project)
-    params = {
+    # A retired series no longer says whose it was, and all its rows are due to be swept.
+    series = Series.objects.filter(Q(phase__in=phases) | Q(phase=None))
+    return {
         "ids": ids,
         "project": project.pk,
         "experiments": sorted(set(phases.values_list("experiment_id", flat=True))),
         "phases": list(phases.values_list("pk", flat=True)),
-        "series": list(Series.objects.filter(phase__in=phases).values_list("pk", flat=True)),
+        "series": list(series.values_list("pk", flat=True)),
     }
-    _take_out_of_sums(project, ids, params)
-    with transaction.atomic():
-        return _remove(project, params, actor)
 
 
-def _take_out_of_sums(project: Project, ids: list[str], params: sql.Params) -> None:
+def _take_out_of_sums(project: Project, ids: list[str]) -> None:
     """By excluding the unit first, so that the sums still equal a rebuild afterwards."""
-    now = timezone.now()
+    now, params = timezone.now(), _params(project, ids)
     with transaction.atomic():
         Exclusion.objects.bulk_create(Exclusion(project=project, unit=one) for one in ids)
         entered = f"SELECT DISTINCT phase_id FROM exposure WHERE {_rows_of('exposure')}"
         for (phase_id,) in sql.rows(entered, params):
             touch(ids, phase_id=phase_id, due=now)
     deadline = time.monotonic() + WAIT_SECONDS
-    waiting = "SELECT true FROM touch WHERE due IS NOT NULL AND units = %(ids)s::text[]"
-    while sql.value(waiting, params):
+    waiting = "SELECT true FROM touch WHERE due < %(parked)s AND units = %(ids)s::text[]"
+    while sql.value(waiting, {"ids": ids, "parked": LATEST}):
         if time.monotonic() > deadline:
             raise Refused("unit", "The roll-up is failing or far behind. Mend it, then try again.")
         # A site's worker does this too, but none need be running.
@@ -68,19 +94,24 @@ def _take_out_of_sums(project: Project, ids: list[str], params: sql.Params) -> N
         time.sleep(0.05)
 
 
-def _remove(project: Project, params: sql.Params, actor: Actor) -> Counter[str]:
-    for experiment_id in params["experiments"]:
+def _remove(project: Project, ids: list[str]) -> Counter[str]:
+    for experiment_id in _params(project, ids)["experiments"]:
         sql.lock(sql.Lock.SUMS, experiment_id)
+    # Again under the locks, since a roll-up may have made a series meanwhile.
+    params = _params(project, ids)
     removed = Counter(
         {name: sql.execute(f"DELETE FROM {name} WHERE {_rows_of(name)}", params) for name in TABLES}
     )
-    for series in Series.objects.filter(
-        pk__in=params["series"], heavy_units__overlap=params["ids"]
-    ):
-        series.heavy_units = sorted(set(series.heavy_units) - set(params["ids"]))
+    for series in Series.objects.filter(pk__in=params["series"], heavy_units__overlap=ids):
+        series.heavy_units = sorted(set(series.heavy_units) - set(ids))
         series.save(update_fields=["heavy_units"])
-    counts = {name: removed[name] for name in ("exposure", "decision", "event")}
-    audit(actor=actor, action="unit.erased", project=project, after=counts)
+    # Other touches are gone within moments, but these may wait for ever.
+    sql.execute(
+        """UPDATE touch SET units = ARRAY(SELECT unnest(units) EXCEPT SELECT unnest(%(ids)s::text[]))
+           WHERE phase_id = ANY(%(phases)s) AND due = %(parked)s AND NOT bulk
+               AND units && %(ids)s::text[]""",
+        {**params, "parked": LATEST},
+    )
     return removed
 
 

@@ -1,7 +1,7 @@
 """An experiment's results and raw logs as CSV or Parquet, streamed."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
@@ -9,6 +9,7 @@ from django.http import Http404, HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from experiments import sql
+from experiments.archive.spans import require_logs
 from experiments.measuring.reading import results_of
 from experiments.models import Experiment
 from experiments.touches import LATEST
@@ -16,6 +17,7 @@ from experiments.touches import LATEST
 if TYPE_CHECKING:
     from experiments.files import ExportFormat
 
+T = TypeVar("T")
 FORMATS: tuple["ExportFormat", ...] = ("csv", "parquet")
 _PHASES = "JOIN experiments_phase p ON p.id = {} WHERE p.experiment_id = %(experiment)s"
 _PHASE = "CASE WHEN p.rollout_id IS NULL THEN 'test' ELSE 'rollout ' || p.id END"
@@ -30,12 +32,12 @@ LOGS = {
     ),
     "decisions": (
         "decision_id unit at:time phase bucket position:integer arm probability:number "
-        "model_version:integer context candidates",
+        "model_version:integer context candidates source",
         f"""SELECT d.id, unit, at, {_PHASE}, bucket, coalesce(s.position, s.slot), s.arm,
                 s.probability, model_version, context::text,
-                CASE WHEN s.slot = 1 THEN candidates::text END
-            FROM decision d CROSS JOIN LATERAL unnest(arms, probabilities, positions)
-                WITH ORDINALITY AS s(arm, probability, position, slot)
+                CASE WHEN s.slot = 1 THEN candidates::text END, s.source
+            FROM decision d CROSS JOIN LATERAL unnest(arms, probabilities, positions, sources)
+                WITH ORDINALITY AS s(arm, probability, position, source, slot)
                 {_PHASES.format("phase_id")}""",
     ),
     "events": (
@@ -71,11 +73,20 @@ def export(experiment: Experiment, table: str, file_format: "ExportFormat") -> I
         params = {"experiment": experiment.pk, "project": experiment.project_id}
         started = experiment.phases.values_list("started_at", flat=True).first()
         batches = sql.batches(query, {**params, "started": started or LATEST})
+        if table != "exposures":
+            require_logs(experiment, table[:-1])
+            batches = _if_still_whole(batches, experiment, table[:-1])
     elif table == "results":
         columns, batches = _COMPARISONS, [list(_comparisons(experiment))]
     else:
         columns, batches = _COUNTS, [list(_counts(experiment))]
     return files.export(file_format, _typed(columns), batches)
+
+
+def _if_still_whole(batches: Iterable[T], experiment: Experiment, log: str) -> Iterator[T]:
+    """A download begins after its check. A broken one is better than one that is short."""
+    yield from batches
+    require_logs(experiment, log)
 
 
 def _typed(columns: str) -> dict[str, Any]:

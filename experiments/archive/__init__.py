@@ -1,0 +1,1 @@
+"""Logs larger than one database: partitions, Parquet files, and Spark. See docs/archive.md."""

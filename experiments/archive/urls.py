@@ -1,3 +1,5 @@
-from django.urls import URLResolver
+from django.urls import path
 
-urlpatterns: list[URLResolver] = []
+from experiments.archive import views
+
+urlpatterns = [path("p/<slug:project>/retention", views.page, name="archive")]

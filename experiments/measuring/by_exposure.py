@@ -1,30 +1,54 @@
 """Metrics with one window per unit, which opens at its exposure."""
 
 from datetime import timedelta
+from typing import Any
 
-from experiments.measuring.definition import ORIGIN, Definition, Kind
+from experiments import sql
+from experiments.measuring.definition import COVARIATE_DAYS, ORIGIN, Definition, Kind
 from experiments.measuring.event_sql import EventSql
 from experiments.measuring.scope import SCOPE, Scope
 from experiments.measuring.sums import store_units
 from experiments.models import Series
 from experiments.stats.quantiles import GROWTH, SMALLEST
-
-COVARIATE_DAYS = 14
+from experiments.touches import LATEST
 
 # As `stats.bin_of`.
 _BIN = f"""CASE WHEN abs(ev.value) <= {SMALLEST} THEN 0
     ELSE (sign(ev.value) * ceil(ln(abs(ev.value) / {SMALLEST}) / ln({GROWTH}::float8)))::int END"""
+_HISTOGRAM = """(SELECT jsonb_object_agg(bin, k)
+    FROM (SELECT bin, count(*) AS k FROM unnest(m.bins) AS bin GROUP BY 1) counted)"""
 
 
 def recompute(series: Series, definition: Definition, scope: Scope) -> list[str]:
     """Bring these units' rows up to date, and return those with very many events."""
+    query, params = values_query(definition, series.cap)
+    return store(series, definition, scope, query, params)
+
+
+def store(
+    series: Series, definition: Definition, scope: Scope, values: str, params: sql.Params
+) -> list[str]:
+    """`values` selects the columns of `values_query`."""
+    with_bins = definition.kind == Kind.QUANTILE
+    fresh = f"""{SCOPE},
+        fresh AS MATERIALIZED (
+            SELECT unit, epoch_id, bucket, arm, date_bin(%(slice)s, at, %(origin)s) AS slice,
+                standing, y, d, x, late, unmatched, events,
+                {_HISTOGRAM if with_bins else "NULL::jsonb"} AS bins
+            FROM ({values}) m)"""
+    own = {"series": series.pk, "origin": ORIGIN, "slice": definition.slice}
+    return store_units(fresh, {**scope.params, **params, **own}, with_bins=with_bins)
+
+
+def values_query(definition: Definition, cap: float | None) -> tuple[str, dict[str, Any]]:
+    """Each value of the units in `scope`. Spark runs this text too: see archive/spark/dialect.py."""
     events = EventSql(definition)
     measured = f"ev.unit = ANY(s.ids) AND {events.named(definition.events)} AND ev.at < %(ended)s"
     opens = "s.at + %(start)s" if definition.start_seconds else "s.at"
     gate = ""
     if definition.after_event:
         gate = f"""CROSS JOIN LATERAL (
-            SELECT coalesce(min(ev.at), 'infinity') AS at FROM event ev
+            SELECT coalesce(min(ev.at), %(never)s) AS at FROM event ev
             WHERE ev.unit = ANY(s.ids) AND {events.named([definition.after_event])}
                 AND {events.ours} AND ev.at >= s.at) gate"""
         opens = f"greatest({opens}, gate.at)"
@@ -38,45 +62,36 @@ def recompute(series: Series, definition: Definition, scope: Scope) -> list[str]
     def total(amount: str, condition: str) -> str:
         return f"coalesce(sum({amount}) FILTER (WHERE {condition}), 0)::float8"
 
-    cap = 1.0 if definition.binary else series.cap
+    cap = 1.0 if definition.binary else cap
     y, d, x = "v.y", "v.d" if definition.has_denominator else "1", "v.x"
     if cap is not None:
         y, x = "least(v.y, %(cap)s)", "least(v.x, %(cap)s)"
         if definition.kind == Kind.RATIO:
             d = "CASE WHEN v.y > %(cap)s THEN v.d * %(cap)s / v.y ELSE v.d END"
     has_value = "(v.d > 0 OR v.y <> 0)" if definition.has_denominator else "true"
-    bins = "NULL"
+    bins = "NULL::int[]"
     if definition.kind == Kind.QUANTILE:
-        bins = f"""(SELECT jsonb_object_agg(bin, k) FROM (
-            SELECT {_BIN} AS bin, count(*) AS k FROM event ev
-            WHERE s.standing = 2 AND {measured} AND {inside} AND ev.value IS NOT NULL
-            GROUP BY 1) counted)"""
+        bins = f"array_agg({_BIN}) FILTER (WHERE {inside} AND ev.value IS NOT NULL)"
 
-    fresh = f"""{SCOPE},
-        fresh AS MATERIALIZED (
-            SELECT s.unit, s.epoch_id, s.bucket, s.arm,
-                date_bin(%(slice)s, s.at, %(origin)s) AS slice,
-                s.standing + (s.standing = 2 AND {has_value})::int AS standing,
-                {y}::float8 AS y, (CASE WHEN s.standing = 2 THEN {d} ELSE 0 END)::float8 AS d,
-                {"0" if definition.has_denominator else x}::float8 AS x,
-                v.late::int, v.unmatched::int, {bins}::jsonb AS bins, v.events
-            FROM scope s {gate}
-            CROSS JOIN LATERAL (
-                SELECT {total(events.y, inside)} AS y, {total(events.y, before)} AS x,
-                    {total(events.d, inside) if definition.has_denominator else 1} AS d,
-                    count(*) FILTER (WHERE ev.at >= s.at + %(window)s AND {events.ours}) AS late,
-                    count(*) FILTER (WHERE {named_early}) AS unmatched,
-                    count(*) AS events
-                FROM event ev
-                WHERE s.standing = 2 AND {measured} AND ev.at >= s.at - %(lookback)s) v)"""
-    params = {
-        "series": series.pk,
+    query = f"""
+        SELECT s.unit, s.epoch_id, s.bucket, s.arm, s.at,
+            s.standing + (s.standing = 2 AND {has_value})::int AS standing,
+            ({y})::float8 AS y, (CASE WHEN s.standing = 2 THEN {d} ELSE 0 END)::float8 AS d,
+            ({"0" if definition.has_denominator else x})::float8 AS x,
+            v.late::int AS late, v.unmatched::int AS unmatched, v.bins, v.events
+        FROM scope s {gate}
+        CROSS JOIN LATERAL (
+            SELECT {total(events.y, inside)} AS y, {total(events.y, before)} AS x,
+                {total(events.d, inside) if definition.has_denominator else 1} AS d,
+                count(*) FILTER (WHERE ev.at >= s.at + %(window)s AND {events.ours}) AS late,
+                count(*) FILTER (WHERE {named_early}) AS unmatched,
+                count(ev.at) AS events, {bins} AS bins
+            FROM event ev
+            WHERE s.standing = 2 AND {measured} AND ev.at >= s.at - %(lookback)s) v"""
+    return query, events.params | {
         "cap": cap,
-        "origin": ORIGIN,
-        "slice": definition.slice,
+        "never": LATEST,
         "window": definition.window,
         "start": timedelta(seconds=definition.start_seconds),
         "lookback": timedelta(days=COVARIATE_DAYS),
     }
-    with_bins = definition.kind == Kind.QUANTILE
-    return store_units(fresh, scope.params | events.params | params, with_bins=with_bins)

@@ -12,6 +12,9 @@ from experiments.touches import LATEST
 Kind = Metric.Kind
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
 SLICES = [seconds for seconds in range(1, 3601) if 3600 % seconds == 0]
+COVARIATE_DAYS = 14
+# How long after a stopped experiment's last window late uploads still count.
+GRACE = timedelta(days=7)
 
 Scalar = str | bool | int | float
 FilterOp = Literal["eq", "ne", "in", "not_in", "gt", "gte", "lt", "lte", "starts_with", "exists"]

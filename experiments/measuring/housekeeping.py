@@ -6,16 +6,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments import sql
-from experiments.measuring.definition import ORIGIN
+from experiments.measuring.definition import GRACE, ORIGIN
 from experiments.measuring.series import definition_of
 from experiments.measuring.sums import CELL, CELL_BIN, ITEM_TALLY, SLOT_TALLY, SumTable
+from experiments.measuring.tallies import SOURCE_TALLY
 from experiments.models import Experiment, Phase, Series
 
 # Closed slices this much older than the latest one are merged to this width.
 TIERS = ((timedelta(hours=3), timedelta(hours=1)), (timedelta(minutes=5), timedelta(minutes=1)))
 KEY_DAYS = 30
-# How long after a stopped experiment's last window late uploads still count.
-GRACE = timedelta(days=7)
 SWEEP_ROWS = 50_000
 
 
@@ -31,6 +30,7 @@ def tidy() -> None:
             CELL_BIN.name,
             SLOT_TALLY.name,
             ITEM_TALLY.name,
+            SOURCE_TALLY.name,
         ):
             _sweep(table, f"series_id = {series.pk}")
         series.delete()

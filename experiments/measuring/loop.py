@@ -7,12 +7,15 @@ from collections.abc import Callable
 from django.utils import timezone
 
 from experiments import sql
+from experiments.access.audit import SYSTEM
+from experiments.archive.restoring import bring_back
 from experiments.learning import per_request, sticky
 from experiments.measuring.dispatch import dispatch
+from experiments.measuring.parking import parked_phases
 from experiments.measuring.results import RETRY, compute, compute_due, record_failure
 from experiments.measuring.rollup import roll_up
 from experiments.measuring.waiting import waiting_phases
-from experiments.models import Bucket, PolicyModel
+from experiments.models import Bucket, Experiment, PolicyModel
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +73,8 @@ def finish_phase(phase_id: int, progress: Callable[[float], None]) -> None:
     while True:
         if roll_up(phase_id, timezone.now()) is None:
             time.sleep(0.02)
+        if phase_id in parked_phases():
+            bring_back(Experiment.objects.get(phases=phase_id), SYSTEM)
         ((touches, units),) = sql.rows(waiting, {"phase": phase_id})
         if not touches:
             break

@@ -9,13 +9,15 @@ from django.db import connection, transaction
 from django.db.models import F
 
 from experiments import sql
+from experiments.archive.partitions import keep_still
+from experiments.archive.spans import logs_gone
 from experiments.learning import per_request
-from experiments.measuring import by_exposure, by_showing
+from experiments.measuring import by_exposure, by_showing, parking
 from experiments.measuring.definition import ORIGIN, Definition
 from experiments.measuring.scope import Scope, scope_of
-from experiments.measuring.series import Defined, chunk_of, sync
+from experiments.measuring.series import Defined, chunk_of, definition_of, sync
 from experiments.models import Phase, Series
-from experiments.touches import LATEST, Touch, absorbed_until, claim, touch, touch_query
+from experiments.touches import CHUNK, LATEST, Touch, absorbed_until, claim, touch, touch_query
 
 HEAVY_PAUSE = timedelta(seconds=15)
 MAX_HEAVY_UNITS = 1000
@@ -54,10 +56,12 @@ def _in_turn(phase_id: int, now: datetime) -> tuple[Outcome | None, list[Defined
     if experiment_id is None:
         sql.execute("DELETE FROM touch WHERE phase_id = %(phase)s", {"phase": phase_id})
         return None, []
-    if not sql.lock(sql.Lock.SUMS, experiment_id, wait=False):
+    if not (keep_still() and sql.lock(sql.Lock.SUMS, experiment_id, wait=False)):
         return None, []
     phase = phases.select_related("experiment").get()
     sql.use_indexes()
+    if logs_gone(phase):
+        return _without_logs(phase, now), []
     defined = sync(phase, now)
     limit = min(chunk_of(definition) for _, definition in defined)
     live = claim(phase_id, now, limit=limit)
@@ -79,10 +83,21 @@ def _in_turn(phase_id: int, now: datetime) -> tuple[Outcome | None, list[Defined
     return outcome, [pair for pair in busy if not pair[1].by_showing]
 
 
+def _without_logs(phase: Phase, now: datetime) -> Outcome:
+    """The series stay as they are, but for units that leave them."""
+    defined = [(series, definition_of(series)) for series in phase.series.all()]
+    claimed = claim(phase.pk, now, limit=CHUNK)
+    ready = parking.park(phase, claimed)
+    _absorb(phase, defined, ready)
+    phase.series.update(next_close_at=None)
+    mark_due(phase.pk, now)
+    return Outcome(phase, bool(ready), bool(claimed))
+
+
 @transaction.atomic
 def _bulk_alongside(phase: Phase, defined: list[Defined], now: datetime) -> bool:
     """A series' lots share no unit, so they need only keep live work out."""
-    if not sql.lock(sql.Lock.SUMS, phase.experiment_id, wait=False, shared=True):
+    if not (keep_still() and sql.lock(sql.Lock.SUMS, phase.experiment_id, wait=False, shared=True)):
         return False
     sql.use_indexes()
     # Read again under the lock: another worker may have fixed a cap, or ended the phase.

@@ -4,6 +4,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments.access.audit import Actor, audit
+from experiments.archive.spans import require_logs
 from experiments.measuring.series import rebuild
 from experiments.models import Experiment, Project
 from experiments.notices import notify
@@ -92,6 +93,7 @@ def experiment_archive(*, experiment: Experiment, actor: Actor, archived: bool =
 
 @transaction.atomic
 def experiment_rebuild(*, experiment: Experiment, actor: Actor) -> None:
+    require_logs(experiment)
     rebuild(experiment)
     audit(actor=actor, action="experiment.rebuilt", experiment=experiment)
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from experiments import sql
+from experiments.archive.spans import logs_gone
 from experiments.measuring.scope import Standing, alias_groups
 from experiments.models import Experiment
 from experiments.services.errors import Refused, parse
@@ -56,6 +57,7 @@ class Lookup(Struct, kw_only=True):
     exposed_at: datetime | None = None
     attributes: dict[str, Any] | None = None
     excluded: bool = False
+    logs_archived: bool = False
     decisions: list[PastDecision] = []
     events: list[PastEvent] = []
 
@@ -84,6 +86,9 @@ def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
     )
     found = _answer(experiment, unit, given, stored[0][:3] if stored else None)
     found.ids = ids
+    if experiment.phase and logs_gone(experiment.phase):
+        found.logs_archived = True
+        found.explanation += " Decisions and events that are in the archive are not listed."
     if stored:
         found.exposed_at, text, found.excluded = stored[0][3:]
         found.attributes = text and msgspec.json.decode(text)

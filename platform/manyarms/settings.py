@@ -1,5 +1,6 @@
 """Django's settings, from the environment (see docs/settings.md). Importing them writes nothing."""
 
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from urllib.parse import urlsplit
 
 from manyarms import environment as env
 from manyarms.datadir import DataDir
+from manyarms.errors import SetupError
 from manyarms.postgres.cluster import Cluster
 from manyarms_sdk.limits import MAX_BODY_BYTES
 
@@ -198,6 +200,19 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Empty means the database itself.
 BROKER_URL = env.text("CELERY_BROKER_URL")
+
+# Partitions and the archive
+
+PARTITION_PERIOD = env.choice("MANYARMS_PARTITION_PERIOD", "month", "week", "day")
+# Empty means that nothing leaves the database.
+ARCHIVE = env.text("MANYARMS_ARCHIVE")
+if ARCHIVE and not re.fullmatch(r"/.*|s3://[\w.-]+(/[^?#@]*)?", ARCHIVE):
+    raise SetupError("MANYARMS_ARCHIVE must be a folder's absolute path, or s3://BUCKET/PREFIX.")
+ARCHIVE_AFTER_DAYS = env.number("MANYARMS_ARCHIVE_AFTER_DAYS", 90)
+if not 15 <= ARCHIVE_AFTER_DAYS <= 36_500:
+    raise SetupError(
+        "MANYARMS_ARCHIVE_AFTER_DAYS must be from 15 to 36500: a new experiment reads 15 days back."
+    )
 
 # Mail
 

@@ -1,6 +1,10 @@
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from experiments import sql
+from experiments.archive.partitions import LOGS, period_end, split
 from tests.support.logs import Run, metric, names
 
 UNITS = 1500
@@ -12,8 +16,12 @@ READ = """SELECT c.relname, pg_stat_get_xact_tuples_returned(c.oid) FROM pg_clas
 @pytest.mark.parametrize("listed", ["", "list"])
 def test_rows_read_grow_with_the_units_even_if_the_planner_thinks_the_tables_empty(db, listed):
     run = Run(metrics=[metric("ctr", "click", impression_event=listed)])
+    for log in LOGS:
+        for days in (400, 60, 30, 3, 2):
+            split(log, period_end(timezone.now() - timedelta(days=days), "day"))
     sql.execute(
-        "UPDATE pg_class SET reltuples = 0, relpages = 1 WHERE relname = ANY(%(tables)s)",
+        "UPDATE pg_class SET reltuples = 0, relpages = 1 WHERE relkind = 'r' "
+        "AND coalesce(pg_partition_root(oid), oid) = ANY(%(tables)s::regclass[])",
         {"tables": TABLES.split(", ")},
     )
     before = sql.rows(READ)[0][1]

@@ -1,0 +1,49 @@
+"""Brings an experiment's logs back from the archive."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from experiments.access.audit import SYSTEM, Actor, audit
+from experiments.archive import files, spans
+from experiments.archive.models import Hold, LogFile
+from experiments.archive.store import open_store
+from experiments.measuring import parking
+from experiments.models import Experiment
+
+HOLD = timedelta(days=30)
+
+
+def bring_back(
+    experiment: Experiment, actor: Actor, progress: Callable[[float], None] = lambda share: None
+) -> Counter[str]:
+    """Rows restored, by log. Each file is one commit, so an interrupted run can be repeated."""
+    from experiments.archive import frames
+
+    restored: Counter[str] = Counter()
+    with files.our_turn(lambda: progress(0.0)):
+        Hold.objects.update_or_create(
+            experiment=experiment, defaults={"until": timezone.now() + HOLD}
+        )
+        wanted = list(spans.missing(experiment.phases.all()))
+        for done, file in enumerate(wanted):
+            frame = files.read(open_store(), file)
+            with transaction.atomic():
+                frames.insert(file.log, frame)
+                LogFile.objects.filter(pk=file.pk).update(listed=False)
+            restored[file.log] += file.rows
+            progress((done + 1) / len(wanted))
+    audit(actor=actor, action="experiment.logs_restored", experiment=experiment, after=restored)
+    parking.release()
+    return restored
+
+
+def fetch_needed() -> None:
+    """Work that waits for the logs of a live experiment, or of a new import, gets them unasked."""
+    waiting = parking.release()
+    for span in spans.needed(timezone.now()) if waiting else []:
+        if span.phase.pk in waiting and spans.logs_gone(span.phase):
+            bring_back(span.phase.experiment, SYSTEM)

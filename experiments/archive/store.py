@@ -1,0 +1,99 @@
+"""Where the archive's files are: a folder, or a bucket that speaks S3."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Protocol
+
+from django.conf import settings
+
+from experiments.services.errors import Conflict
+
+
+class ArchiveError(Conflict):
+    """The archive cannot be used, or does not hold what it should."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("", message)
+
+
+class Store(Protocol):
+    def put(self, path: str, data: bytes) -> None: ...
+    def get(self, path: str) -> bytes: ...
+    def delete(self, path: str) -> None: ...
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        # Never made here: a share that is not mounted must not turn into a local folder.
+        if not root.is_dir():
+            raise ArchiveError(f"The archive's folder, {root}, does not exist on this machine.")
+        self.root = root
+
+    def put(self, path: str, data: bytes) -> None:
+        file = self.root / path
+        with _reporting("write", path, OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+            # The only other copy is about to be dropped, so this one must survive a power cut.
+            for entry in (Path(path), *Path(path).parents):
+                handle = os.open(self.root / entry, os.O_RDONLY)
+                try:
+                    os.fsync(handle)
+                finally:
+                    os.close(handle)
+
+    def get(self, path: str) -> bytes:
+        with _reporting("read", path, OSError):
+            return (self.root / path).read_bytes()
+
+    def delete(self, path: str) -> None:
+        with _reporting("delete", path, OSError):
+            (self.root / path).unlink(missing_ok=True)
+
+
+class Bucket:
+    """Its keys, region and endpoint come from the usual AWS_ variables."""
+
+    def __init__(self, url: str) -> None:
+        from obstore.exceptions import BaseError
+        from obstore.store import S3Store
+
+        self.errors = (BaseError, OSError, ValueError)
+        with _reporting("open", url, *self.errors):
+            self.bucket = S3Store.from_url(
+                url,
+                client_options={"timeout": timedelta(minutes=5)},
+                retry_config={"max_retries": 4},
+            )
+
+    def put(self, path: str, data: bytes) -> None:
+        # In one piece: a killed multipart upload would leave parts that no erasure could reach.
+        with _reporting("write", path, *self.errors):
+            self.bucket.put(path, data, use_multipart=False)
+
+    def get(self, path: str) -> bytes:
+        with _reporting("read", path, *self.errors):
+            return bytes(self.bucket.get(path).bytes())
+
+    def delete(self, path: str) -> None:
+        with _reporting("delete", path, *self.errors), suppress(FileNotFoundError):
+            self.bucket.delete(path)
+
+
+def open_store() -> Store:
+    location = settings.ARCHIVE
+    if not location:
+        raise ArchiveError("MANYARMS_ARCHIVE is not set. It names the archive's folder or bucket.")
+    return Bucket(location) if location.startswith("s3://") else Folder(Path(location))
+
+
+@contextmanager
+def _reporting(doing: str, path: str, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0][:300]
+        raise ArchiveError(f"Cannot {doing} {path} in the archive: {reason}") from error

@@ -1,0 +1,48 @@
+"""The Data retention page."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from experiments.access.guards import ProjectRequest, project_view
+from experiments.access.models import Role
+from experiments.archive import work
+from experiments.archive.state import state_of
+from experiments.dashboard.forms.fields import Form
+from experiments.dashboard.views.common import attempt, paged, posted
+from experiments.models import Project
+from experiments.services.errors import Refused
+
+JOBS_SHOWN = 5
+
+
+class ErasureForm(Form):
+    unit = forms.CharField(
+        label="Unit id", strip=False, help_text="Every id joined to it by alias is erased too."
+    )
+    sure = forms.BooleanField(label="I understand that this cannot be undone")
+
+
+@project_view(Role.ADMIN)
+def page(request: ProjectRequest, project: Project) -> HttpResponse:
+    if key := request.POST.get("restore", "").replace("\0", ""):
+        try:
+            experiment = get_object_or_404(project.experiments, key=key)
+            work.restore_start(experiment=experiment, actor=request.actor)
+        except Refused as error:
+            messages.error(request, error.message)
+        return redirect(request.path)
+    form = ErasureForm(posted(request))
+    if attempt(
+        form,
+        lambda: work.erase_start(
+            project=project, unit=form.cleaned_data["unit"], actor=request.actor
+        ),
+    ):
+        return redirect(request.path)
+    jobs = project.jobs.filter(kind__in=(work.RESTORE, work.ERASE)).select_related("experiment")
+    state = state_of(project)
+    context = {"form": form, "archive": state, "jobs": jobs[:JOBS_SHOWN]}
+    context["absent"] = paged(request, state.experiments)
+    return render(request, "archive/page.html", context)
