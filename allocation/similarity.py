@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from allocation.types import Arm, Floats
 
+# The feature that holds an arm's place in an embedding.
+EMBEDDED = "embedding"
+
 
 def unit_vectors(vectors: ArrayLike) -> Floats:
     matrix = np.asarray(vectors, np.float64)
@@ -25,16 +28,24 @@ class Likeness:
     """Compares a fixed list of arms with one arm at a time."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:
-        sizes = {len(arm.features) if isinstance(arm.features, list) else 0 for arm in arms}
+        vectors = [_vector(arm) for arm in arms]
+        sizes = set(map(len, vectors))
         self.size = sizes.pop() if len(sizes) == 1 else 0
-        self.vectors = unit_vectors([arm.features for arm in arms] if self.size else [[]])  # type: ignore[arg-type]
+        self.vectors = unit_vectors(vectors if self.size else [[]])
         self.kinds: dict[tuple[str, ...], int] = {}
         kinds = [self.kinds.setdefault(tuple(arm.categories), len(self.kinds)) for arm in arms]
         self.kind = np.array(kinds)
 
     def to(self, arm: Arm) -> Floats:
-        if self.size and isinstance(arm.features, list) and len(arm.features) == self.size:
-            cosine: Floats = np.nan_to_num(self.vectors @ unit_vectors(arm.features)).clip(0, 1)
+        if self.size and len(vector := _vector(arm)) == self.size:
+            cosine: Floats = np.nan_to_num(self.vectors @ unit_vectors(vector)).clip(0, 1)
             return cosine
         shared: Floats = np.array([jaccard(kind, arm.categories) for kind in self.kinds])
         return shared.take(self.kind)
+
+
+def _vector(arm: Arm) -> list[float]:
+    if not isinstance(arm.features, dict):
+        return arm.features or []
+    given = arm.features.get(EMBEDDED)
+    return given if isinstance(given, list) and set(map(type, given)) <= {int, float} else []

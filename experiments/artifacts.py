@@ -9,15 +9,19 @@ import shutil
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import TypeVar
 from uuid import UUID
 
 import xxhash
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.models import Exists, ForeignObjectRel, Model, OuterRef, QuerySet
 from django.utils import timezone
 from psycopg import Cursor
 
 from experiments.items.models import Artifact, Chunk
+
+M = TypeVar("M", bound=Model)
 
 CHUNK_BYTES = 8 * 2**20
 # Time for whoever stored one to point at it.
@@ -62,14 +66,17 @@ def folder(artifact_id: UUID | str) -> Path:
 
 def prune() -> None:
     """Delete those that nothing points at, here and in the database."""
-    unused = Artifact.objects.filter(created_at__lt=timezone.now() - GRACE)
-    for link in Artifact._meta.get_fields(include_hidden=True):
-        if link.auto_created and link.is_relation and link.related_model is not Chunk:
-            column = link.remote_field.attname  # type: ignore[union-attr]
-            holders = link.related_model._base_manager.exclude(**{column: None})  # type: ignore[union-attr]
-            unused = unused.exclude(pk__in=holders.values(column))
-    unused.delete()
+    unheld(Artifact.objects.filter(created_at__lt=timezone.now() - GRACE), but=Chunk).delete()
     prune_cache()
+
+
+def unheld(rows: QuerySet[M], but: type[Model]) -> QuerySet[M]:
+    """The rows that no foreign key points at, other than those of their own parts."""
+    for link in rows.model._meta.get_fields(include_hidden=True):
+        if isinstance(link, ForeignObjectRel) and link.related_model is not but:
+            holders = link.field.model._base_manager.filter(**{link.field.name: OuterRef("pk")})
+            rows = rows.exclude(Exists(holders))
+    return rows
 
 
 def prune_cache() -> None:

@@ -7,8 +7,11 @@ import msgspec
 import numpy as np
 
 import allocation
+from allocation.similarity import EMBEDDED
 from allocation.types import Floats
 from experiments import sql
+from experiments.items import current
+from experiments.items.models import Version
 from experiments.models import Experiment
 
 
@@ -20,32 +23,58 @@ class ArmRow(NamedTuple):
 
 def categories_of(experiment: Experiment, keys: Collection[str]) -> dict[str, list[str]]:
     """For the keys that have any."""
-    return _known(experiment, keys, "categories", "categories <> '{}'")
+    return {key: names for key, names, *_ in _known(experiment, keys, vectors=False) if names}
 
 
 def vectors_of(experiment: Experiment, keys: Collection[str]) -> dict[str, Floats]:
-    """The embeddings of those whose features are a list of numbers."""
-    texts = _known(experiment, keys, "features::text", "features -> 0 IS NOT NULL")
-    return {key: np.array(_parsed(text), float) for key, text in texts.items()}
+    return described(experiment, keys)[1]
 
 
-def _known(experiment: Experiment, keys: Collection[str], value: str, has: str) -> dict[str, Any]:
-    found = sql.rows(
-        f"""
-        SELECT key, {value} FROM (
-            SELECT 1 AS rank, key, categories, features FROM experiments_item
+def described(
+    experiment: Experiment, keys: Collection[str]
+) -> tuple[dict[str, list[str]], dict[str, Floats]]:
+    """Categories and vectors, for the keys that have any.
+
+    Vectors come from the experiment's embedding. Without one, they are the team's own, or features
+    that are a list of numbers.
+    """
+    version = current.used_by(experiment)
+    categories, vectors = {}, {}
+    for key, names, features, own in _known(experiment, keys, vectors=version is None):
+        if names:
+            categories[key] = names
+        if own or features:
+            given = np.frombuffer(own, current.STORED) if own else _parsed(features)
+            vectors[key] = np.array(given, float)
+    return categories, _embedded(version, list(keys)) if version else vectors
+
+
+def _known(experiment: Experiment, keys: Collection[str], vectors: bool) -> list[tuple[Any, ...]]:
+    """Items come before arms, which overrule them."""
+    return sql.rows(
+        """
+        SELECT key, categories,
+            CASE WHEN %(vectors)s AND features -> 0 IS NOT NULL THEN features::text END,
+            CASE WHEN %(vectors)s THEN vector END
+        FROM (
+            SELECT 1 AS rank, key, categories, features, vector FROM experiments_item
             WHERE project_id = %(project)s AND key = ANY(%(keys)s::text[])
             UNION ALL
-            SELECT 2, key, categories, features FROM experiments_arm
+            SELECT 2, key, categories, features, NULL FROM experiments_arm
             WHERE experiment_id = %(experiment)s AND key = ANY(%(keys)s::text[])) known
-        WHERE {has} ORDER BY rank""",
+        ORDER BY rank""",
         {
             "project": experiment.project_id,
             "experiment": experiment.pk,
             "keys": sql.as_array(list(keys)),
+            "vectors": vectors,
         },
     )
-    return dict(found)
+
+
+def _embedded(version: Version, keys: list[str]) -> dict[str, Floats]:
+    matrix = current.vectors_in(version, keys).astype(float)
+    return {keys[row]: matrix[row] for row in np.flatnonzero(matrix.any(axis=1))}
 
 
 def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
@@ -66,10 +95,26 @@ def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
             "revision": revision,
         },
     )
+    version = current.used_by(experiment) if found else None
+    reduced: dict[str, list[float]] = {}
+    if version:
+        basis = current.basis_of(version)
+        vectors = _embedded(version, [row[0] for row in found])
+        reduced = {key: (vector @ basis).round(4).tolist() for key, vector in vectors.items()}
     return [
-        ArmRow(allocation.Arm(key, categories, _parsed(features), None, pinned, expiry), *rest)
-        for key, categories, features, pinned, expiry, *rest in found
+        ArmRow(
+            allocation.Arm(key, categories, _features(own, reduced.get(key)), None, pinned, expiry),
+            *rest,
+        )
+        for key, categories, own, pinned, expiry, *rest in found
     ]
+
+
+def _features(text: str | None, vector: list[float] | None) -> Any:
+    own = _parsed(text)
+    if vector is None:
+        return own
+    return ({"features": own} if isinstance(own, list) else own or {}) | {EMBEDDED: vector}
 
 
 def _parsed(text: str | None) -> Any:

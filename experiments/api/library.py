@@ -1,4 +1,4 @@
-"""What a project's experiments share: items, saved metrics and exclusions."""
+"""What a project's experiments share: saved metrics and exclusions."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from experiments.api.endpoints import Call, endpoint
 from experiments.api.paging import Page, Paging, page_of
-from experiments.api.views import Written, view_of
-from experiments.services import exclusions, items, metrics
-from experiments.services.specs import ExclusionSpec, ItemSpec, ItemsSpec, MetricFields
+from experiments.api.views import view_of
+from experiments.services import exclusions, metrics
+from experiments.services.specs import ExclusionSpec, MetricFields
 
 
 class ExclusionView(Struct):
@@ -17,18 +17,6 @@ class ExclusionView(Struct):
     unit: str
     rule: dict[str, Any] | None
     note: str
-
-
-@endpoint("GET", "items")
-def items_list(call: Call, query: Paging) -> Page[ItemSpec]:
-    """List items"""
-    return page_of(call.project.items.order_by("key"), query, lambda item: view_of(item, ItemSpec))
-
-
-@endpoint("POST", "items")
-def items_update(call: Call, body: ItemsSpec) -> Written:
-    """Add or change items"""
-    return Written(*items.items_update(project=call.project, specs=body.items, actor=call.actor))
 
 
 @endpoint("GET", "metrics")

@@ -23,7 +23,6 @@ one_project: list[URLPattern | URLResolver] = [
     path("experiments/<str:key>/", include(one_experiment)),
     path("new", editing.create, name="experiment-new"),
     path("metrics", library.saved_metrics, name="metrics"),
-    path("items", library.catalogue, name="items"),
     path("exclusions", library.excluded, name="exclusions"),
     path("holdout", library.holdout, name="holdout"),
     path("plan", tools.plan, name="plan"),

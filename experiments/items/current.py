@@ -1,15 +1,21 @@
-"""Which version of an embedding is in use, and where its files are."""
+"""Which version of an embedding is in use, and its vectors."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 from django.db.models import F
 from numpy.typing import NDArray
 
-from experiments import artifacts
+from allocation import embeddings
+from experiments import artifacts, sql
 from experiments.items.models import Version
+from experiments.models import Experiment
 
 STORED = np.dtype("<f4")
+Matrix = NDArray[np.float32]
 
 
 def version_of(project_id: int, key: str) -> Version | None:
@@ -18,14 +24,60 @@ def version_of(project_id: int, key: str) -> Version | None:
     return versions.filter(embedding__current=F("pk")).first() if key else None
 
 
+def used_by(experiment: Experiment) -> Version | None:
+    """The version behind its ILAD and its arms' features."""
+    return Version.objects.filter(uses=experiment.pk).first() if experiment.embedding else None
+
+
 def folder_of(version: Version) -> Path:
+    return artifacts.folder(_artifact(version))
+
+
+def opened(version: Version) -> embeddings.Embedding:
+    """Memory-mapped, and shared by the threads of a process."""
+    return _opened(_artifact(version))
+
+
+def basis_of(version: Version) -> Matrix:
+    """A vector times this gives the few numbers that policies take as features."""
+    return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
+
+
+def late_vectors(version: Version) -> tuple[list[str], Matrix]:
+    """Items that arrived after training, and a row for each."""
+    found = list(version.late.filter(carried=False).order_by("pk").values_list("key", "vector"))
+    return [key for key, _ in found], unpacked([vector for _, vector in found], version.dimensions)
+
+
+def vectors(version_id: int, keys: Sequence[str]) -> Matrix:
+    return vectors_in(Version.objects.get(pk=version_id), keys)
+
+
+def vectors_in(version: Version, keys: Sequence[str]) -> Matrix:
+    """A row for each key, of zeros if it has no vector."""
+    matrix = opened(version).vectors_of(keys)
+    if len(missing := np.flatnonzero(~matrix.any(axis=1))):
+        found = sql.rows(
+            """SELECT key, vector FROM items_latevector
+            WHERE version_id = %(version)s AND key = ANY(%(keys)s::text[])""",
+            {"version": version.pk, "keys": sql.as_array([keys[row] for row in missing])},
+        )
+        late = dict(found)
+        rows = [row for row in missing if keys[row] in late]
+        matrix[rows] = unpacked([late[keys[row]] for row in rows], version.dimensions)
+    return matrix
+
+
+def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Matrix:
+    return np.frombuffer(b"".join(stored), STORED).reshape(-1, dimensions)
+
+
+def _artifact(version: Version) -> UUID:
     if version.artifact_id is None:
         raise artifacts.Gone(version.pk)
-    return artifacts.folder(version.artifact_id)
+    return version.artifact_id
 
 
-def late_vectors(version: Version) -> tuple[list[str], NDArray[np.float32]]:
-    """Items that arrived after training, and a row for each."""
-    found = list(version.late.order_by("pk").values_list("key", "vector"))
-    packed = np.frombuffer(b"".join(vector for _, vector in found), STORED)
-    return [key for key, _ in found], packed.reshape(-1, version.dimensions)
+@lru_cache(maxsize=8)
+def _opened(artifact_id: UUID) -> embeddings.Embedding:
+    return embeddings.load_embedding(artifacts.folder(artifact_id))

@@ -5,7 +5,7 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
-from experiments.models import Job, Project
+from experiments.models import Experiment, Job, Project
 
 
 class Artifact(models.Model):
@@ -73,6 +73,8 @@ class Version(models.Model):
     incremental = models.BooleanField(default=False)
     dimensions = models.IntegerField()
     items = models.IntegerField()
+    basis = models.BinaryField(default=b"", help_text="From its vectors to policies' features.")
+    space = models.UUIDField(default=uuid.uuid4, help_text="Shared if those features agree.")
     figures = models.JSONField(default=dict)
     read_at = models.DateTimeField(help_text="When its events and items were read.")
     described_to = models.DateTimeField(help_text="Items changed up to here have been looked at.")
@@ -87,14 +89,27 @@ class Version(models.Model):
 
 
 class LateVector(models.Model):
-    """The vector of an item that arrived after a version was trained."""
+    """The vector of an item that is not in a version's files, such as one that came later."""
 
     version = models.ForeignKey(Version, models.CASCADE, related_name="late", db_index=False)
     key = models.TextField(db_collation="C")
     vector = models.BinaryField(help_text="Little-endian float32.")
+    carried = models.BooleanField(default=False, help_text="Kept only to measure past lists.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["version", "key"], name="late_once")]
 
     def __str__(self) -> str:
         return self.key
+
+
+class Use(models.Model):
+    """The version that an experiment's ILAD and item features come from."""
+
+    experiment = models.OneToOneField(
+        Experiment, models.CASCADE, primary_key=True, related_name="embedding_use"
+    )
+    version = models.ForeignKey(Version, models.RESTRICT, related_name="uses")
+
+    def __str__(self) -> str:
+        return f"{self.experiment_id} uses {self.version_id}"

@@ -1,3 +1,26 @@
 from typing import Any
 
-SCHEDULE: dict[str, dict[str, Any]] = {}
+from celery import shared_task
+from django.utils import timezone
+
+from experiments import sql
+from experiments.items import upkeep, versions
+
+SCHEDULE: dict[str, dict[str, Any]] = {
+    "embeddings": {"task": "experiments.items.keep_up", "schedule": 5.0},
+    "artifacts": {"task": "experiments.items.prune", "schedule": 300.0},
+}
+
+
+@shared_task(name="experiments.items.keep_up")
+def keep_up() -> None:
+    with sql.alone("embeddings") as mine:
+        if mine:
+            upkeep.keep_up(timezone.now())
+
+
+@shared_task(name="experiments.items.prune")
+def prune() -> None:
+    with sql.alone("artifacts") as mine:
+        if mine:
+            versions.prune()

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import UNSET
 
 from experiments import sql
+from experiments.items.specs import Described
 from experiments.services.errors import Refused, require_distinct
-from experiments.services.specs import ArmSpec, ItemSpec
+from experiments.services.specs import ArmSpec
 from manyarms_sdk.hashing import normalise_unit
 
 CATEGORIES = "ARRAY(SELECT jsonb_array_elements_text(r -> 'categories'))"
@@ -16,7 +17,7 @@ def json_field(name: str) -> str:
     return f"nullif(r -> '{name}', 'null')"
 
 
-def keys_of(field: str, specs: Sequence[ArmSpec | ItemSpec]) -> list[str]:
+def keys_of(field: str, specs: Sequence[ArmSpec | Described]) -> list[str]:
     """Each key as text, as it is in the logs."""
     for index, spec in enumerate(specs):
         try:
@@ -28,7 +29,7 @@ def keys_of(field: str, specs: Sequence[ArmSpec | ItemSpec]) -> list[str]:
     return keys
 
 
-def describing(specs: Sequence[ArmSpec | ItemSpec]) -> set[str]:
+def describing(specs: Sequence[ArmSpec | Described]) -> set[str]:
     """The keys of those that may change how alike two items are."""
     return {spec.key for spec in specs if (spec.categories, spec.features) != (UNSET, UNSET)}
 
@@ -38,7 +39,7 @@ def upsert(
     owner: str,
     columns: Mapping[str, tuple[str, str]],
     stamps: Mapping[str, str],
-    specs: Sequence[ArmSpec | ItemSpec],
+    specs: Sequence[ArmSpec | Described],
     params: sql.Params,
 ) -> list[tuple[str, bool]]:
     """Write the specs. Returns each changed key, and whether it is new.

@@ -9,8 +9,10 @@ from experiments.dashboard.forms.experiment import METHODS
 from experiments.dashboard.forms.fields import Form
 
 
-def _column(label: str, help_text: str = "", *, required: bool = False) -> forms.CharField:
-    return forms.CharField(label=label, help_text=help_text, required=required)
+def column(
+    label: str, help_text: str = "", *, required: bool = False, initial: str = ""
+) -> forms.CharField:
+    return forms.CharField(label=label, help_text=help_text, required=required, initial=initial)
 
 
 class Winner(Form):
@@ -87,12 +89,6 @@ class Plan(Form):
     method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")
 
 
-class Item(Form):
-    key = forms.CharField(max_length=256, help_text="A key that exists changes that item.")
-    title = forms.CharField(required=False)
-    categories = fields.Words(help_text="With commas between them.")
-
-
 class Exclusion(Form):
     unit = forms.CharField(required=False, label="User or device id")
     note = forms.CharField(required=False, max_length=200)
@@ -121,13 +117,13 @@ class File(Form):
 
 class Analyze(File):
     field_order = ["file", "arm", "control", "metric", "unit", "covariate", "split"]
-    arm = _column("Arm column", required=True)
+    arm = column("Arm column", required=True)
     control = forms.CharField(help_text="The arm to compare against.")
     metric = fields.Words(
         required=True, label="Metric columns", help_text="With commas between them."
     )
-    unit = _column("Unit column", "If a user can have several rows.")
-    covariate = _column("Covariate column", "A number known before the test.")
+    unit = column("Unit column", "If a user can have several rows.")
+    covariate = column("Covariate column", "A number known before the test.")
     lower_is_better = fields.Words(label="Metrics that should fall")
     confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
     per = forms.ChoiceField(
@@ -158,14 +154,14 @@ class Import(File):
         max_length=100, label="Experiment key", help_text="Created if it is new."
     )
     bucket = forms.CharField(required=False, label="Bucket of every row")
-    bucket_column = _column("Or the bucket column")
-    arm = _column("Arm column", "What was shown.", required=True)
-    click = _column("Click column", required=True)
-    unit = _column("Unit column", "Without it, each row is a unit.")
-    time = _column("Time column")
+    bucket_column = column("Or the bucket column")
+    arm = column("Arm column", "What was shown.", required=True)
+    click = column("Click column", required=True)
+    unit = column("Unit column", "Without it, each row is a unit.")
+    time = column("Time column")
     timezone = forms.CharField(required=False, label="Time zone", initial="UTC")
-    decision = _column("Decision column", "Rows that share it were one list.")
-    position = _column("Position column")
-    probability = _column("Probability column")
-    value = _column("Value column")
+    decision = column("Decision column", "Rows that share it were one list.")
+    position = column("Position column")
+    probability = column("Probability column")
+    value = column("Value column")
     context = fields.Words(label="Context columns")

@@ -1,6 +1,5 @@
-"""What a project's experiments share: metrics, items, exclusions and the holdout."""
+"""What a project's experiments share: metrics, exclusions and the holdout."""
 
-from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -9,9 +8,9 @@ from experiments.dashboard.forms import rows, small
 from experiments.dashboard.forms.rowsets import Rows
 from experiments.dashboard.views.common import attempt, paged, posted, to_experiment
 from experiments.models import Experiment, Project
-from experiments.services import exclusions, items, lifecycle, metrics
+from experiments.services import exclusions, lifecycle, metrics
 from experiments.services.errors import parse
-from experiments.services.specs import ExclusionSpec, HoldoutSpec, ItemSpec, MetricFields
+from experiments.services.specs import ExclusionSpec, HoldoutSpec, MetricFields
 from manyarms_sdk.targeting import describe_rule
 
 
@@ -39,22 +38,6 @@ def saved_metrics(request: ProjectRequest, project: Project) -> HttpResponse:
         "dashboard/metrics.html",
         {"form": form, "page": paged(request, project.metrics.all())},
     )
-
-
-@project_view()
-def catalogue(request: ProjectRequest, project: Project) -> HttpResponse:
-    form = small.Item(posted(request))
-    if attempt(
-        form,
-        lambda: items.items_update(
-            project=project, specs=[parse(form.given(), ItemSpec)], actor=request.actor
-        ),
-    ):
-        return redirect(request.path)
-    words = request.GET.get("q", "").replace("\0", "")
-    matching = Q(key__icontains=words) | Q(title__icontains=words) | Q(categories__contains=[words])
-    page = paged(request, project.items.filter(matching if words else Q()).order_by("key"))
-    return render(request, "dashboard/items.html", {"form": form, "page": page, "words": words})
 
 
 @project_view()
