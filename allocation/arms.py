@@ -95,6 +95,10 @@ class ArmTable:
         firsts = [numbers[arm.categories[0]] if arm.categories else none for arm in self.arms]
         return np.array(firsts, np.int64)
 
+    @property
+    def unlisted(self) -> list[Arm]:
+        return [self.arms[row] for row in np.flatnonzero(self.status == UNLISTED).tolist()]
+
     @cached_property
     def has_retired(self) -> bool:
         return bool((self.status == RETIRED).any())

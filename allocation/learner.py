@@ -10,6 +10,7 @@ from allocation.arms import UNKNOWN, ArmTable, Pool
 from allocation.beliefs import Beliefs, believe
 from allocation.decks import Shortlist
 from allocation.feedback import Rows
+from allocation.kin import Kin
 from allocation.policy import Policy
 from allocation.tally import Tally
 from allocation.types import Context, Floats, Ints, Mask
@@ -36,6 +37,10 @@ class Learner(Policy):
     def scores(self) -> tuple[Floats, Floats]:
         """The score and spread of each row of `beliefs`."""
         return self._score(self.beliefs)
+
+    @cached_property
+    def _kin(self) -> Kin | None:
+        return self.vectors_of and Kin(self.beliefs, self.keys, self.vectors_of)
 
     def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
         return np.tile(self.beliefs.mean[: len(self.table)], (len(contexts), 1))
@@ -73,6 +78,8 @@ class Learner(Policy):
         beliefs, (scores, spreads) = self.beliefs, self.scores
         rows = beliefs.rows_for(pool)[places]
         score, spread = scores[rows], spreads[rows]
+        if self._kin:
+            score += self._kin.shift(pool.keys, places, rows)
         if pool.marks.score is not None:
             score += self._tilt(pool, places, rows)
         return self.shortlist_of(pool, places, score, spread)
@@ -186,6 +193,9 @@ class Learner(Policy):
     ) -> None:
         self.tally.add(arm, rows, now, wait)
 
+    def _impressions(self) -> Floats:
+        return self.tally.summary.shown
+
     def _arms_changed(self) -> None:
         self.tally.resize(len(self.table))
 
@@ -194,7 +204,7 @@ class Learner(Policy):
 
     def changed(self) -> None:
         super().changed()
-        for name in ("beliefs", "scores", "on_trial", "_budget_applies", "_live_shortlist"):
+        for name in ("beliefs", "scores", "on_trial", "_budget_applies", "_live_shortlist", "_kin"):
             self.__dict__.pop(name, None)
 
     def _state(self) -> dict[str, Any]:

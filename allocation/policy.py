@@ -15,9 +15,10 @@ from allocation import storage
 from allocation.arms import LIVE, RETIRED, UNLISTED, ArmTable, Pool, as_arm
 from allocation.decks import Shortlist
 from allocation.feedback import Rows, check_feedback, rewards_of
+from allocation.kin import VectorsOf
 from allocation.rules import Rule
 from allocation.slates import Dealer, Rules
-from allocation.spec import MAX_SLATE, POLICIES, check_policy, settings_of
+from allocation.spec import MAX_SLATE, POLICIES, check_policy, related, settings_of
 from allocation.types import (
     Arm,
     Choice,
@@ -32,7 +33,7 @@ from allocation.types import (
     Visit,
 )
 
-MAX_RETIRED = 10_000
+MAX_RETIRED = MAX_UNLISTED = 10_000
 
 
 class Policy:
@@ -58,6 +59,7 @@ class Policy:
             settings.get("max_per_category"),
             settings.get("mmr", 0.0),
         )
+        self.vectors_of: VectorsOf | None = None
         self._wheel: tuple[list[float], list[Choice]] | None = None
 
     @property
@@ -163,6 +165,24 @@ class Policy:
         """Add or change these arms and leave the others as they are."""
         self._set_table(self.table.merged(arms, LIVE, None))
 
+    def note_arms(self, arms: Sequence[Arm], keep: Iterable[str] = ()) -> None:
+        """Learn about these unknown arms without making them live.
+
+        Past a limit, earlier ones are forgotten but for the most shown, the latest and `keep`.
+        """
+        noted = np.flatnonzero(self.table.status == UNLISTED)
+        if len(noted) + len(arms) > MAX_UNLISTED:
+            kept = [self.table.index.get(key, -1) for key in keep]
+            older = np.setdiff1d(noted[: -MAX_UNLISTED // 4], kept)
+            order = np.argsort(-self._impressions()[older], kind="stable")
+            self._forget(older[order[MAX_UNLISTED // 2 :]])
+        self._set_table(self.table.merged(arms, UNLISTED, None))
+
+    def use_vectors(self, vectors_of: VectorsOf | None) -> None:
+        """Let arms with little feedback take their prior from those most like them."""
+        self.vectors_of = vectors_of
+        self.changed()
+
     def retire_arms(self, keys: Iterable[str]) -> None:
         """Serve these arms no more, even as candidates."""
         index, arms = self.table.index, self.table.arms
@@ -187,6 +207,8 @@ class Policy:
         """Take over what `other` has learnt, keeping this policy's arms and settings."""
         if not (self.learns and other.learns):
             raise PolicyError("start_from", "Both policies must be ones that learn.")
+        if not related(self.spec, other.spec):
+            raise PolicyError("start_from", "These two policies learn different things.")
         model = storage.decode(other.dumps())
         own = [self.table.arms[row] for row in self.table.live.rows.tolist()]
         unlisted = np.full(len(other.table), UNLISTED, np.int8)
@@ -251,17 +273,23 @@ class Policy:
         self._arms_changed()
         idle = np.flatnonzero(table.status == RETIRED)
         if len(idle) > 2 * MAX_RETIRED:
-            keep = np.ones(len(table), bool)
-            keep[idle[:-MAX_RETIRED]] = False
-            self.table = table.only(keep)
-            self._keep_arms(keep)
+            self._forget(idle[:-MAX_RETIRED])
         self.changed()
+
+    def _forget(self, rows: Ints) -> None:
+        keep = np.ones(len(self.table), bool)
+        keep[rows] = False
+        self.table = self.table.only(keep)
+        self._keep_arms(keep)
+
+    def _impressions(self) -> Floats:
+        return np.zeros(len(self.table))
 
     def _arms_changed(self) -> None:
         """Make room for the arms that were added."""
 
     def _keep_arms(self, keep: Mask) -> None:
-        """Forget the arms that were retired longest ago."""
+        """Forget what was learnt of the others."""
 
     def changed(self) -> None:
         """Drop whatever was derived from the arms or the feedback."""
@@ -293,5 +321,9 @@ def load_policy(data: bytes | memoryview, seed: int | None = None) -> Policy:
 
 
 def _build(spec: dict[str, Any], table: ArmTable, seed: int | None) -> Policy:
-    policy: Policy = resolve_name(POLICIES[spec["name"]].factory)(spec, table, seed)
-    return policy
+    return policy_class(spec)(spec, table, seed)
+
+
+def policy_class(spec: dict[str, Any]) -> type[Policy]:
+    found: type[Policy] = resolve_name(POLICIES[spec["name"]].factory)
+    return found

@@ -17,18 +17,19 @@ SERVING_STATES = (Experiment.State.RUNNING, Experiment.State.ROLLED_OUT)
 def publish(experiment: Experiment) -> None:
     """After an edit. Call it in that transaction, with the experiment's row locked."""
     if (phase := experiment.phase) is not None:
-        buckets, last = epoch_buckets(experiment), _serving(phase)
+        stored = _stored(phase.pk)
+        buckets, last = epoch_buckets(experiment), stored.epoch
         if last is None or (last.traffic, last.buckets) != (experiment.traffic, buckets):
             _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
         if experiment.kind != Experiment.Kind.IMPORTED:
-            _note_serving(phase.pk, experiment.state in SERVING_STATES)
+            _note_serving(stored, experiment.state in SERVING_STATES)
         touch(phase_id=phase.pk)
     notify("edit", experiment.pk)
 
 
 def publish_weights(experiment: Experiment) -> None:
     """After learning, with the row locked: the weights of the buckets that have moved enough."""
-    if experiment.phase is None or (last := _serving(experiment.phase)) is None:
+    if experiment.phase is None or (last := _stored(experiment.phase.pk).epoch) is None:
         return
     pairs = zip(last.buckets, epoch_buckets(experiment), strict=True)
     buckets = [new if _moved(old, new) else old for old, new in pairs]
@@ -41,16 +42,16 @@ def publish_weights(experiment: Experiment) -> None:
         notify("learnt", experiment.pk)
 
 
-def _note_serving(phase_id: int, serving: bool) -> None:
+def _note_serving(phase: Phase, serving: bool) -> None:
     """Lists that units see while they get another arm must not count under their own."""
-    phase, now = Phase.objects.get(pk=phase_id), timezone.now()
     if phase.was_serving(LATEST) != serving:
-        phase.switches.append(now)
+        phase.switches.append(timezone.now())
         phase.save(update_fields=["switches"])
 
 
-def _serving(phase: Phase) -> Epoch | None:
-    return Epoch.objects.filter(pk__in=Phase.objects.filter(pk=phase.pk).values("epoch")).first()
+def _stored(phase_id: int) -> Phase:
+    """Read afresh, since the experiment's own copy may be older than its lock."""
+    return Phase.objects.select_related("epoch").get(pk=phase_id)
 
 
 def _serve(epoch: Epoch) -> None:
@@ -111,5 +112,5 @@ def phase_resume(experiment: Experiment) -> None:
 def _end_phase(experiment: Experiment) -> None:
     if experiment.phase_id is not None:
         Phase.objects.filter(pk=experiment.phase_id, ended_at=None).update(ended_at=timezone.now())
-        _note_serving(experiment.phase_id, False)
+        _note_serving(_stored(experiment.phase_id), False)
         touch(phase_id=experiment.phase_id)

@@ -11,7 +11,14 @@ from allocation import diversity
 from experiments import sql
 from experiments.catalogue import categories_of
 from experiments.measuring.definition import ORIGIN, Definition, Kind
-from experiments.measuring.shapes import ArmResult, BucketResult, Diversity, Period, PositionResult
+from experiments.measuring.shapes import (
+    ArmResult,
+    BucketResult,
+    Diversity,
+    Period,
+    PositionResult,
+    SourceResult,
+)
 from experiments.models import Item, Metric, Phase, Series
 from experiments.touches import EARLIEST, LATEST
 
@@ -73,7 +80,9 @@ def count_buckets(
             tally.lists += lists
             tally.distance += distance
 
-    variety = _Variety(phase, list(totals.values()), lists_items, start, end)
+    from_catalogue = lists_items or phase.experiment.buckets.filter(recall__isnull=False).exists()
+    variety = _Variety(phase, list(totals.values()), from_catalogue, start, end)
+    by_source = _by_source(display[0], span)
     has_clicks = display[1].kind in (Kind.CTR, Kind.CONVERSION)
     results = []
     for key, measures in zip(keys, variety.of([totals[key] for key in keys]), strict=True):
@@ -83,9 +92,19 @@ def count_buckets(
             for (arm, tally), own in zip(most, variety.of([t for _, t in most]), strict=True)
         ]
         counts = _counts(totals[key], has_clicks)
+        whole = max(totals[key].shown, 1)
+        channels = [
+            SourceResult(source, share=tally.shown / whole, **_counts(tally, has_clicks))
+            for source, tally in by_source[key].items()
+        ]
         results.append(
             BucketResult(
-                key=key, diversity=measures, arms=listed, arm_count=len(arms[key]), **counts
+                key=key,
+                diversity=measures,
+                arms=listed,
+                arm_count=len(arms[key]),
+                sources=channels,
+                **counts,
             )
         )
     return results
@@ -113,17 +132,34 @@ def _shown(source: Source, span: dict[str, Any]) -> list[tuple[str, str, str, in
     return sql.rows(query, span | {"series": series.pk})
 
 
+def _by_source(series: Series, span: dict[str, Any]) -> dict[str, dict[str, Tally]]:
+    hours = "hour = '-infinity'" if span["whole"] else "hour >= %(start)s AND hour < %(end)s"
+    query = f"""SELECT bucket, source, sum(shown)::bigint, sum(y) FROM source_tally
+        WHERE series_id = %(series)s AND {hours}
+        GROUP BY 1, 2 HAVING sum(shown) > 0 ORDER BY 3 DESC, 2"""
+    tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
+    for bucket, source, shown, clicks in sql.rows(query, span | {"series": series.pk}):
+        tallies[bucket][source] = Tally(shown, clicks)
+    return tallies
+
+
 class _Variety:
     """Diversity over the items that were live in a period."""
 
     def __init__(
-        self, phase: Phase, totals: list[Tally], lists_items: bool, start: datetime, end: datetime
+        self,
+        phase: Phase,
+        totals: list[Tally],
+        from_catalogue: bool,
+        start: datetime,
+        end: datetime,
     ) -> None:
         experiment = phase.experiment
         shown = {item for tally in totals for item in tally.items}
         self.categories = categories_of(experiment, shown)
-        if lists_items:
-            table, live = Item._meta.db_table, "project_id = %(project)s"
+        if from_catalogue:
+            table = Item._meta.db_table
+            live = "project_id = %(project)s AND coalesce(retired_at, 'infinity') > %(start)s"
         else:
             table = "experiments_arm"
             live = (

@@ -45,6 +45,16 @@ class PositionResult(Struct):
     ctr: float | None
 
 
+class SourceResult(Struct):
+    """A recall channel or an interleaving team. `share` is of the bucket's impressions."""
+
+    key: str
+    impressions: int
+    share: float
+    clicks: int | None
+    ctr: float | None
+
+
 class BucketResult(Counts, kw_only=True):
     share: float | None = None
     policy: str | None = None
@@ -53,6 +63,7 @@ class BucketResult(Counts, kw_only=True):
     arms: list[ArmResult] = []
     arm_count: int = 0
     positions: list[PositionResult] = []
+    sources: list[SourceResult] = []
     # Over what an even split of the same impressions would have earned.
     clicks_gained: float | None = None
     # The policy's own account of what it has learnt.

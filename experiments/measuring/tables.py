@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from allocation import POLICIES
 from allocation.rules import MAX_INTEGRATED, probability_best
 from experiments import stats
 from experiments.learning.current import logged_as, policy_of
@@ -97,17 +98,20 @@ def _add_policy(phase: Phase, result: BucketResult, bucket: Bucket) -> None:
         result.policy = None
         return
     policy = policy_of(experiment, bucket).policy
+    is_bandit = policy.learns and POLICIES[policy.name].family == "bandit"
     weights: dict[str, float] | None = None
     if experiment.sticky and phase.epoch:
         weights = next((b["weights"] for b in phase.epoch.buckets if b["key"] == bucket.key), {})
-    elif policy.name != "given":
+    elif (is_bandit or policy.name == "fixed") and not bucket.recall:
         weights = policy.weights()
     retired = set(policy.settings.get("retired") or ())
     for arm in result.arms:
         arm.weight = None if weights is None else weights.get(arm.key, 0.0)
         arm.retired = arm.key in retired
-    if not policy.learns:
+    if not is_bandit:
         return
+    if bucket.recall:
+        policy.add_arms(policy.table.unlisted)  # So that this copy describes the recalled items.
     result.model = policy.describe()
     rates = [arm.ctr for arm in result.arms if arm.ctr is not None]
     if len(rates) > 1 and result.clicks is not None and result.arm_count == len(result.arms):

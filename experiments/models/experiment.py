@@ -100,6 +100,12 @@ class Experiment(models.Model):
     def __str__(self) -> str:
         return self.name or self.key
 
+    def revise_arms(self) -> int:
+        """Start the next revision, for the arms that change. The row must be locked."""
+        self.arms_revision += 1
+        self.save(update_fields=["arms_revision"])
+        return self.arms_revision
+
     @property
     def sticky(self) -> bool:
         return self.mode == self.Mode.STICKY

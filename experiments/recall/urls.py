@@ -1,3 +1,7 @@
-from django.urls import URLResolver
+from django.urls import path
 
-urlpatterns: list[URLResolver] = []
+from experiments.recall import views
+
+urlpatterns = [
+    path("p/<slug:project>/experiments/<str:key>/recall", views.recall, name="experiment-recall")
+]

@@ -66,7 +66,9 @@ def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
         whole = msgspec.to_builtins(spec) | {"notes": data.get("notes", experiment.notes)}
         whole["arms"] = [_BLANK_ARM | arm for arm in whole["arms"]]
         listed = whole["buckets"] or [msgspec.to_builtins(buckets.DEFAULT)]
-        whole["buckets"] = [one | {"policy": one["policy"] or buckets.FIXED} for one in listed]
+        whole["buckets"] = [
+            {"recall": None} | one | {"policy": one["policy"] or buckets.FIXED} for one in listed
+        ]
         changed = experiments.experiment_update(experiment=experiment, data=whole, actor=actor)
         outcome = "changed" if changed else "unchanged"
     else:

@@ -48,8 +48,7 @@ def write_arms(experiment: Experiment, specs: list[ArmSpec]) -> list[tuple[str, 
         "experiments_arm", "experiment_id", _COLUMNS, {"revision": "%(revision)s"}, specs, params
     )
     if changed:
-        experiment.arms_revision += 1
-        experiment.save(update_fields=["arms_revision"])
+        experiment.revise_arms()
         _check_count(experiment, added=any(is_new for _, is_new in changed))
         categorised = describing(specs)
         categories_changed(experiment.phases.all(), [k for k, _ in changed if k in categorised])
@@ -71,7 +70,7 @@ def _check_count(experiment: Experiment, *, added: bool) -> None:
 def arms_update(*, experiment: Experiment, specs: list[ArmSpec], actor: Actor) -> tuple[int, int]:
     """Returns how many were added and how many were changed."""
     lock_live(experiment)
-    listed = experiment.arms.filter(key__in=keys_of("arms", specs)[:AUDITED_ARMS])
+    listed = experiment.arms.filter(key__in=keys_of("arms", specs[:AUDITED_ARMS]))
     before = {arm.key: arm_fields(arm) for arm in listed.all()}
     changed = write_arms(experiment, specs)
     added = sum(is_new for _, is_new in changed)
@@ -111,12 +110,9 @@ def arms_expire() -> None:
             experiment = Experiment.objects.select_for_update(no_key=True).get(pk=pk)
             mine = expired.filter(experiment=experiment)
             live = experiment.arms.filter(withdrawn_at=None)
+            revision = experiment.revise_arms()
             if experiment.sticky and not live.exclude(pk__in=mine).exists():
                 # Somebody must be served, so the first arm outlives its date.
-                live.filter(pk__in=live.values("pk")[:1]).update(
-                    expires_at=None, revision=experiment.arms_revision + 1
-                )
-            experiment.arms_revision += 1
-            experiment.save(update_fields=["arms_revision"])
-            mine.update(withdrawn_at=timezone.now(), revision=experiment.arms_revision)
+                live.filter(pk__in=live.values("pk")[:1]).update(expires_at=None, revision=revision)
+            mine.update(withdrawn_at=timezone.now(), revision=revision)
             publish(experiment)

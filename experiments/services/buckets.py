@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+import msgspec
 from django.db import transaction
 
 from allocation import PolicyError, check_policy, learns
+from allocation.recall.spec import RecallSpec
+from allocation.spec import related
 from experiments.access.audit import Actor, audit
 from experiments.learning.current import policy_of
 from experiments.models import Bucket, Experiment, Metric, PolicyModel
@@ -18,13 +21,14 @@ FIXED = {"name": "fixed"}
 
 
 def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, Any]]:
-    """The buckets as they will be stored. One that names no policy keeps its own."""
+    """The buckets as they will be stored. One that names no policy or recall keeps its own."""
     require_distinct("buckets", [spec.key for spec in specs])
     given = math.fsum(spec.share or 0 for spec in specs)
     unset = sum(spec.share is None for spec in specs)
     if given > 1.011 or (not unset and given < 0.989):
         raise Refused("buckets", f"The shares must add up to 1, not {given:g}.")
     stored = dict(experiment.buckets.values_list("key", "policy"))
+    recalls = dict(experiment.buckets.values_list("key", "recall"))
     arms = list(experiment.arms.values_list("key", flat=True))
     resolved = []
     for index, spec in enumerate(specs):
@@ -36,8 +40,27 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
         if experiment.local and policy["name"] != "fixed":
             raise Refused("local", "Only an experiment whose buckets are all fixed can be local.")
         share = max(1 - given, 0) / unset if spec.share is None else spec.share
-        resolved.append({"key": spec.key, "share": share, "policy": policy})
+        recall = recalls.get(spec.key)
+        if spec.recall is not msgspec.UNSET:
+            recall = _recall(spec.recall, f"buckets[{index}].recall")
+        if recall and experiment.sticky:
+            raise Refused(f"buckets[{index}].recall", "Recall needs per_request mode.")
+        resolved.append({"key": spec.key, "share": share, "policy": policy, "recall": recall})
     return resolved
+
+
+def _recall(spec: RecallSpec | None, field: str) -> Any:
+    try:
+        if spec is not None:
+            spec.check()
+    except PolicyError as error:
+        raise Refused(f"{field}.{error.field}", error.message) from None
+    return msgspec.to_builtins(spec)
+
+
+def fields_of(bucket: Bucket) -> dict[str, Any]:
+    fields = {"key": bucket.key, "share": bucket.share, "policy": bucket.policy}
+    return fields | ({"recall": bucket.recall} if bucket.recall else {})
 
 
 def check_reward(experiment: Experiment, buckets: list[dict[str, Any]], kind: str) -> None:
@@ -71,12 +94,16 @@ def bucket_refit(*, bucket: Bucket, actor: Actor, start_from: Bucket | None = No
     """Fit the bucket's model again from the log, optionally on top of another bucket's."""
     lock_live(bucket.experiment)
     for field, one in (("bucket", bucket), ("start_from", start_from)):
+        if one and one.policy["name"] == "model":
+            raise Conflict(field, "A model is not refitted. Train it under Rankers.")
         if one and not learns(one.policy):
             raise Conflict(field, f"The {one.policy['name']} policy learns nothing.")
     if start_from is None:
         _relearn(bucket)
     elif start_from == bucket:
         raise Refused("start_from", "A bucket cannot start from itself.")
+    elif not related(bucket.policy, start_from.policy):
+        raise Conflict("start_from", "These two policies learn different things.")
     else:
         _relearn(bucket, prior=policy_of(start_from.experiment, start_from).policy.dumps())
     after = {"start_from": start_from and f"{start_from.experiment.key}/{start_from.key}"}

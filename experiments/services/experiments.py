@@ -7,10 +7,12 @@ import msgspec
 from django.db import IntegrityError, transaction
 
 from experiments.access.audit import Actor, audit
+from experiments.items.uses import embedding_changed
 from experiments.measuring.series import wake
-from experiments.models import Experiment, Project
+from experiments.models import Bucket, Experiment, Project
 from experiments.notices import notify
 from experiments.publishing import publish
+from experiments.ranking.targets import check_rankers
 from experiments.services import buckets, edits, layers, metrics
 from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
 from experiments.services.errors import Conflict, Refused, parse
@@ -30,9 +32,7 @@ def settings_of(experiment: Experiment) -> dict[str, Any]:
     layer = {"name": experiment.layer, "share": round(experiment.layer_share, 9)}
     return {name: getattr(experiment, name) for name in PLAIN} | {
         "layer": layer if experiment.layer else None,
-        "buckets": [
-            {"key": b.key, "share": b.share, "policy": b.policy} for b in experiment.buckets.all()
-        ],
+        "buckets": [buckets.fields_of(bucket) for bucket in experiment.buckets.all()],
         "metrics": [metrics.fields_of(m) | {"role": m.role} for m in experiment.metrics.all()],
     }
 
@@ -79,10 +79,25 @@ def experiment_update(*, experiment: Experiment, data: dict[str, Any], actor: Ac
     return True
 
 
+@transaction.atomic
+def recall_update(*, bucket: Bucket, recall: object, actor: Actor) -> None:
+    """Change one bucket's recall, and leave the rest as it is now."""
+    lock(experiment := bucket.experiment)
+    listed = [
+        buckets.fields_of(one) | ({"recall": recall} if one == bucket else {})
+        for one in experiment.buckets.all()
+    ]
+    experiment_update(experiment=experiment, data={"buckets": listed}, actor=actor)
+
+
 def _write(experiment: Experiment, spec: ExperimentSpec, *, with_arms: bool) -> None:
     if experiment.started_at:
         edits.check_mode(experiment, spec)
     _check_settings(spec)
+    embedded = spec.embedding != experiment.embedding
+    embeddings = experiment.project.embeddings
+    if embedded and spec.embedding and not embeddings.filter(key=spec.embedding).exists():
+        raise Refused("embedding", f"The project has no embedding {spec.embedding!r}.")
     for name in PLAIN:
         setattr(experiment, name, msgspec.to_builtins(getattr(spec, name)))
     experiment.targeting = experiment.targeting or None
@@ -107,10 +122,13 @@ def _write(experiment: Experiment, spec: ExperimentSpec, *, with_arms: bool) -> 
     resolved_buckets = buckets.resolve(experiment, spec.buckets or [buckets.DEFAULT])
     resolved_metrics = metrics.resolve(experiment, spec.metrics or [metrics.DEFAULT])
     buckets.check_reward(experiment, resolved_buckets, resolved_metrics[0]["kind"])
+    check_rankers(experiment, resolved_buckets, resolved_metrics)
     buckets.store(experiment, resolved_buckets)
     metrics.store(experiment, resolved_metrics)
     if spec.auto_rollout:
         stages_of(experiment, spec.auto_rollout, "auto_rollout.")
+    if embedded:
+        embedding_changed(experiment)
 
 
 def _check_settings(spec: ExperimentSpec) -> None:

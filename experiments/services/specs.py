@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from allocation.recall.spec import RecallSpec
 from experiments.measuring.definition import Filter
 from manyarms_sdk import limits
 from manyarms_sdk.wire import Features, Id, Key, Moment, Number
@@ -60,11 +61,12 @@ class ArmsSpec(Spec):
 
 
 class BucketSpec(Spec):
-    """Buckets with no `share` divide what the others leave."""
+    """Buckets with no `share` divide what the others leave. A null `recall` turns it off."""
 
     key: ShortKey
     share: Share | None = None
     policy: dict[str, Any] | None = None
+    recall: RecallSpec | UnsetType | None = UNSET
 
 
 class MetricFields(Spec, kw_only=True):

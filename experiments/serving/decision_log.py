@@ -50,6 +50,10 @@ WITH added AS (
 INSERT INTO touch (phase_id, since, units)
 SELECT phase_id, min(at), array_agg(DISTINCT unit) FROM added GROUP BY 1"""
 
+READERS = """ROWS FROM (json_to_recordset(%(rows)s::json) AS (
+        unit text COLLATE "C", project bigint, experiment bigint, phases bigint[], names text[]))
+    WITH ORDINALITY AS r(unit, project, experiment, phases, names, place)"""
+
 _HISTORY = f"""
 SELECT
     (SELECT json_agg(json_build_array(d.id, d.arms))
@@ -62,9 +66,7 @@ SELECT
               WHERE unit = ids.unit AND project_id = r.project AND name = names.name
                   AND coalesce(experiment_id, r.experiment) = r.experiment
               ORDER BY at DESC LIMIT {HISTORY}) e)
-FROM ROWS FROM (json_to_recordset(%(rows)s::json) AS (
-        unit text COLLATE "C", project bigint, experiment bigint, phases bigint[], names text[]))
-    WITH ORDINALITY AS r(unit, project, experiment, phases, names, place)
+FROM {READERS}
 ORDER BY r.place"""
 
 

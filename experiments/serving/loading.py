@@ -6,9 +6,13 @@ from collections.abc import Collection, Mapping
 from django.db import InterfaceError, OperationalError, connection
 from msgspec import Raw
 
+from allocation.kin import VectorsOf
+from allocation.policy import policy_class
 from experiments import sql
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
+from experiments.recall.shelves import click_events
+from experiments.recall.stock import stock_of, vectors_of
 from experiments.serving.configs import holdout_of, own_config
 from experiments.serving.snapshot import Arms, Key, Loaded, Model, PastEpoch, Served
 from manyarms_sdk.enrolment import Plan
@@ -72,17 +76,28 @@ def _experiment(experiment: Experiment, old: Served | None) -> Loaded:
     if experiment.local:
         served.epochs = _epochs(experiment)
     if not experiment.sticky:
-        # A draft's arms can be deleted, which leaves no revision behind.
-        old = old if old and old.plan.config.state != "draft" else None
-        served.arms = _arms(experiment, old.arms if old else Arms())
-        if served.active:
-            reusable = old.models if old and old.arms is served.arms else {}
-            for bucket in experiment.buckets.all():
-                served.models[bucket.key] = _model(experiment, bucket, reusable.get(bucket.key))
-        if any(model.policy.needs_history for model in served.models.values()):
-            served.phase_ids = list(experiment.phases.values_list("pk", flat=True))
-            served.click_events = _click_events(experiment)
+        _per_request(experiment, served, old)
     return Loaded(experiment.project_id, served)
+
+
+def _per_request(experiment: Experiment, served: Served, old: Served | None) -> None:
+    buckets, vectors = list(experiment.buckets.all()), vectors_of(experiment)
+    served.baseline = buckets[0].key
+    served.reads_lists = any(policy_class(bucket.policy).reads_lists for bucket in buckets)
+    for bucket in buckets:
+        earlier = old.stocks.get(bucket.key) if old else None
+        if bucket.recall and (stock := stock_of(experiment, bucket, vectors, earlier)):
+            served.stocks[bucket.key] = stock
+    # A draft's arms can be deleted, which leaves no revision behind.
+    old = old if old and old.plan.config.state != "draft" else None
+    served.arms = _arms(experiment, old.arms if old else Arms())
+    reusable = old.models if old and old.arms is served.arms else {}
+    lookup = vectors.space.vectors if vectors else None
+    for bucket in buckets if served.active else ():
+        served.models[bucket.key] = _model(experiment, bucket, lookup, reusable.get(bucket.key))
+    if served.stocks or any(model.policy.needs_history for model in served.models.values()):
+        served.phase_ids = list(experiment.phases.values_list("pk", flat=True))
+        served.click_events = click_events(experiment)
 
 
 def _epochs(experiment: Experiment) -> dict[int, PastEpoch]:
@@ -119,19 +134,15 @@ def _arms(experiment: Experiment, old: Arms) -> Arms:
     return arms
 
 
-def _model(experiment: Experiment, bucket: Bucket, old: Model | None) -> Model:
-    if old and old.policy.spec == bucket.policy:
+def _model(
+    experiment: Experiment, bucket: Bucket, lookup: VectorsOf | None, old: Model | None
+) -> Model:
+    if old and old.policy.spec == bucket.policy and old.policy.vectors_of == lookup:
         versions = PolicyModel.objects.filter(bucket=bucket).values_list("version", flat=True)
         if old.version == (versions.first() or 0):
             return old
     current = policy_of(experiment, bucket)
+    current.policy.use_vectors(lookup)
     # The first slate fills the policy's caches, which must not happen on the event loop.
     current.policy.slate()
     return Model(current.policy, current.version)
-
-
-def _click_events(experiment: Experiment) -> list[str]:
-    """The events that show that a unit has read an arm."""
-    metric = experiment.metrics.all()[0]
-    names = [metric.event, metric.after_event, metric.numerator, *(metric.weights or ())]
-    return [name for name in names if name]

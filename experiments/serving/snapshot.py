@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from allocation import Policy
 from experiments.models.phase import EpochBucket
+from experiments.recall.stock import Stock
 from experiments.serving.configs import Holdout
 from manyarms_sdk.enrolment import Plan
 
@@ -51,6 +52,9 @@ class Served:
     # The rest is for a per-request experiment.
     arms: Arms = field(default_factory=Arms)
     models: dict[str, Model] = field(default_factory=dict)
+    stocks: dict[str, Stock] = field(default_factory=dict)
+    baseline: str = ""
+    reads_lists: bool = False
     phase_ids: list[int] = field(default_factory=list)
     click_events: list[str] = field(default_factory=list)
 

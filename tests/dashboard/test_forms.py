@@ -167,7 +167,7 @@ def test_no_data_too_little_and_a_failure_each_say_so(editor):
     assert "Too early to tell" in editor.get(page).text
     run.experiment.phase.result.error = "It broke."
     run.experiment.phase.result.save(update_fields=["error"])
-    assert "The last computation failed" in editor.get(page).text
+    assert "These figures are not up to date" in editor.get(page).text
 
 
 def test_every_viewer_sees_the_projects_time_zone(editor):

@@ -4,7 +4,9 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
-from django.http import HttpResponse, StreamingHttpResponse
+from django.contrib import messages
+from django.http import HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
@@ -13,12 +15,18 @@ from experiments.access.guards import ProjectRequest
 from experiments.access.models import Role
 from experiments.dashboard import presenting
 from experiments.dashboard.forms import small
-from experiments.dashboard.views.common import attempt, experiment_view, paged, posted
+from experiments.dashboard.views.common import (
+    attempt,
+    experiment_view,
+    paged,
+    posted,
+    to_experiment,
+)
 from experiments.measuring.breakdown import Breakdown, BreakdownSpec, breakdown_start
 from experiments.measuring.reading import results_of, test_phase
 from experiments.measuring.shapes import Results
 from experiments.models import Experiment, Job, Metric
-from experiments.services.errors import parse
+from experiments.services.errors import Refused, parse
 from experiments.services.lookup import first_traffic, lookup
 from experiments.services.rollouts import rollout_of
 from experiments.services.snippets import snippets
@@ -38,6 +46,7 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         "experiment": experiment,
         "tab": "results",
         "results": found,
+        "sourced": [bucket for bucket in found.buckets if bucket.sources],
         "primary": metrics[0],
         "rate": rate,
         "units": sum(bucket.units or 0 for bucket in found.buckets),
@@ -118,5 +127,9 @@ def history(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
 
 @experiment_view()
-def download(request: ProjectRequest, experiment: Experiment, name: str) -> StreamingHttpResponse:
-    return exports.download(request, experiment, name)
+def download(request: ProjectRequest, experiment: Experiment, name: str) -> HttpResponseBase:
+    try:
+        return exports.download(request, experiment, name)
+    except Refused as error:
+        messages.error(request, error.message)
+        return to_experiment(experiment)

@@ -1,0 +1,54 @@
+"""An embedding, with the vectors of the items that arrived after it was trained."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from allocation.embeddings import Embedding
+from allocation.neighbours.index import Singles, best, unit_rows
+
+# Late items are known only by their content, so they may fill this share of an answer.
+LATE_SHARE = 4
+LATEST_CLICKS = 5
+
+
+class Space:
+    def __init__(
+        self, embedding: Embedding, late_keys: Sequence[str] = (), late: Singles | None = None
+    ) -> None:
+        self.embedding, self.late_keys = embedding, late_keys
+        self.late = np.empty((0, embedding.dimensions), np.float32) if late is None else late
+        self._late_rows = {key: row for row, key in enumerate(late_keys)}
+        self._late_directions = unit_rows(self.late)
+
+    def vectors(self, keys: Sequence[str]) -> Singles:
+        """Zeros for a key that is unknown."""
+        vectors = self.embedding.vectors_of(keys)
+        for place, key in enumerate(keys) if self._late_rows else ():
+            if (row := self._late_rows.get(key)) is not None:
+                vectors[place] = self.late[row]
+        return vectors
+
+    def query(self, clicks: Sequence[str]) -> Singles | None:
+        """A unit's vector. A late item is stood in for by the trained one most like it."""
+        if self._late_rows.keys() & (latest := clicks[-LATEST_CLICKS:]):
+            clicks = [*clicks[:-LATEST_CLICKS], *map(self._trained, latest)]
+        return self.embedding.query(clicks)
+
+    def nearest(self, query: Singles, count: int) -> list[str]:
+        keys = self.embedding.recommend(query, count)[0]
+        if not (self.late_keys and keys):
+            return keys
+        found = unit_rows(self.embedding.vectors_of(keys))
+        taste = found[:10].mean(axis=0) if self.embedding.predicts else query
+        likeness, late = (found @ taste).tolist(), self._late_directions @ taste
+        for row in best(late, 1 + count // LATE_SHARE).tolist():
+            place = next((n for n, other in enumerate(likeness) if other < late[row]), len(keys))
+            keys.insert(place, self.late_keys[row])
+            likeness.insert(place, late[row])
+        return keys
+
+    def _trained(self, key: str) -> str:
+        if (row := self._late_rows.get(key)) is None:
+            return key
+        return next(iter(self.embedding.similar(self.late[row], 1)[0]), key)
