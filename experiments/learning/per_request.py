@@ -16,6 +16,7 @@ from experiments.measuring.by_showing import COLUMNS, Change
 from experiments.measuring.tallies import signed
 from experiments.models import Bucket, Experiment, Metric, Phase, PolicyModel, Series
 from experiments.notices import notify
+from experiments.recall.learning import introduce
 
 
 def learn(phase: Phase, changes: list[Change]) -> None:
@@ -28,6 +29,7 @@ def learn(phase: Phase, changes: list[Change]) -> None:
             policy, version, stale = policy_of(experiment, bucket)
             if not stale:
                 metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
+                introduce(experiment, bucket, policy, mine)
                 _update(policy, mine, metric, timezone.now().timestamp())
                 save(experiment, bucket, policy, version + 1)
                 notify("learnt", experiment.pk)
@@ -55,6 +57,7 @@ def refit(bucket: Bucket) -> None:
         params = {"series": one.pk, "buckets": logged_as(one.phase, bucket, baseline)}
         for rows in sql.batches(query, params, 5000):
             changes = [(None, Showing(*row)) for row in rows]
+            introduce(experiment, bucket, policy, changes)
             _update(policy, changes, metric, min(rows[-1][1], timezone.now()).timestamp())
     save(experiment, bucket, policy, model.version + 1)
     PolicyModel.objects.filter(bucket=bucket).update(stale=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from allocation.spec import settings_of
 from experiments.measuring.definition import Definition
 from experiments.models import Experiment, Metric
 
@@ -27,6 +28,14 @@ def snippets(experiment: Experiment) -> dict[str, str]:
     return {"curl": _curl(*parts), "Python": _python(*parts), "JavaScript": _javascript(*parts)}
 
 
+def _lists(experiment: Experiment) -> dict[str, list[str]]:
+    """Two sample rankings, under the names that an interleaving bucket expects."""
+    if (bucket := experiment.buckets.filter(policy__name="interleave").first()) is None:
+        return {}
+    names = settings_of(bucket.policy)
+    return {names["baseline"]: ["item-1", "item-2"], names["variant"]: ["item-2", "item-1"]}
+
+
 def _post(path: str, body: dict[str, Any]) -> str:
     return (
         f"curl {shlex.quote(f'{settings.SITE_URL}/api/v1/{path}')} \\\n"
@@ -38,11 +47,14 @@ def _post(path: str, body: dict[str, Any]) -> str:
 def _curl(experiment: Experiment, event: str, control: str, listing: str, valued: bool) -> str:
     who = {"experiment": experiment.key, "unit": "user-17"}
     outcome: dict[str, Any] = {"name": event, **who} | ({"value": 12.5} if valued else {})
+    asked: dict[str, Any] = who
+    if lists := _lists(experiment):
+        asked, control = who | {"count": 2, "lists": lists}, "item-1"
     events = [outcome] if experiment.sticky else [outcome | {"arm": control}]
     if listing:
         items = ["item-1", "item-2"] if experiment.sticky else [control]
         events = [{"name": listing, **who, "items": items}, outcome | {"item": items[0]}]
-    ask = _post("assign" if experiment.sticky else "decide", who)
+    ask = _post("assign" if experiment.sticky else "decide", asked)
     return f"{ask}\n\n{_post('events', {'events': events})}"
 
 
@@ -64,7 +76,8 @@ def _python(experiment: Experiment, event: str, control: str, listing: str, valu
         item = ', item="item-1"' if listing else ""
         lines.append(f"client.track({_text(event)}, user, experiment={key}{item}{value})")
     else:
-        lines.append(f"decision = client.decide({key}, user, count=1)")
+        asked = f"count=2, lists={_text(lists)}" if (lists := _lists(experiment)) else "count=1"
+        lines.append(f"decision = client.decide({key}, user, {asked})")
         for name, extra in ((listing, ""), (event, value)):
             if name:
                 lines.append(f"client.reward({_FIRST}, name={_text(name)}{extra})")
@@ -92,7 +105,8 @@ def _javascript(
         item = ', item: "item-1"' if listing else ""
         lines.append(f"client.track({_text(event)}, user, {{ experiment: {key}{item}{value} }});")
     else:
-        lines.append(f"const decision = await client.decide({key}, user, {{ count: 1 }});")
+        asked = f"count: 2, lists: {_text(lists)}" if (lists := _lists(experiment)) else "count: 1"
+        lines.append(f"const decision = await client.decide({key}, user, {{ {asked} }});")
         for name, extra in ((listing, ""), (event, value)):
             if name:
                 options = f"{{ name: {_text(name)}{extra} }}"
