@@ -95,12 +95,7 @@ def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
             "revision": revision,
         },
     )
-    version = current.used_by(experiment) if found else None
-    reduced: dict[str, list[float]] = {}
-    if version:
-        basis = current.basis_of(version)
-        vectors = _embedded(version, [row[0] for row in found])
-        reduced = {key: (vector @ basis).round(4).tolist() for key, vector in vectors.items()}
+    reduced = _reduced(experiment, [row[0] for row in found])
     return [
         ArmRow(
             allocation.Arm(key, categories, _features(own, reduced.get(key)), None, pinned, expiry),
@@ -108,6 +103,30 @@ def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
         )
         for key, categories, own, pinned, expiry, *rest in found
     ]
+
+
+def items_as_arms(experiment: Experiment, keys: Collection[str]) -> list[allocation.Arm]:
+    """One for each key, described as `arms_since` would, though none need be an arm or an item."""
+    listed = list(keys)
+    found = sql.rows(
+        """SELECT key, categories, features::text FROM experiments_item
+        WHERE project_id = %(project)s AND key = ANY(%(keys)s::text[])""",
+        {"project": experiment.project_id, "keys": sql.as_array(listed)},
+    )
+    known, reduced = {key: rest for key, *rest in found}, _reduced(experiment, listed)
+    return [
+        allocation.Arm(key, categories, _features(own, reduced.get(key)))
+        for key in listed
+        for categories, own in [known.get(key, ([], None))]
+    ]
+
+
+def _reduced(experiment: Experiment, keys: list[str]) -> dict[str, list[float]]:
+    if not keys or (version := current.used_by(experiment)) is None:
+        return {}
+    matrix = current.vectors_in(version, keys)
+    features = (matrix.astype(float) @ current.basis_of(version)).round(4)
+    return {keys[row]: features[row].tolist() for row in np.flatnonzero(matrix.any(axis=1))}
 
 
 def _features(text: str | None, vector: list[float] | None) -> Any:
