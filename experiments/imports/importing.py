@@ -12,12 +12,13 @@ from experiments.files.analysis import parse_split
 from experiments.imports import loading, setup
 from experiments.imports.options import ImportSpec
 from experiments.imports.staging import stage
+from experiments.items.services import items_update
+from experiments.items.specs import ItemsSpec
 from experiments.measuring.series import rebuild
 from experiments.models import Experiment, ImportedFile, Project
 from experiments.services.arms import write_arms
 from experiments.services.errors import Conflict, Refused, parse
-from experiments.services.items import items_update
-from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec, ItemsSpec
+from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
 
 READING_SHARE = 0.5
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from allocation.diversity import entropy, list_distance
 from experiments import sql
-from experiments.catalogue import categories_of, vectors_of
+from experiments.catalogue import categories_of, described
 from experiments.measuring import tallies
 from experiments.measuring.attribution import Event, History, Showing, credit, listing_of
 from experiments.measuring.definition import ORIGIN, Definition, Kind
@@ -53,8 +53,21 @@ def recompute(
     fresh = [
         showing
         for unit in counted
-        for showing in _showings(definition, unit, decisions[unit.unit], events[unit.unit])
+        for showing in showings_of(definition, unit, decisions[unit.unit], events[unit.unit])
     ]
+    heavy = [unit for unit in events if len(events[unit]) + len(decisions[unit]) > HEAVY_EVENTS]
+    return heavy, settle(series, definition, scope, fresh, old)
+
+
+def settle(
+    series: Series,
+    definition: Definition,
+    scope: Scope,
+    fresh: list[Showing],
+    old: dict[tuple[str, int], Showing],
+) -> list[Change]:
+    """Put attributed showings in place of the old ones, and bring the sums into line."""
+    params = scope.params | {"series": series.pk}
     if definition.sticky and scope.phase.switches:
         fresh = [showing for showing in fresh if scope.phase.was_serving(showing.at)]
     _finish(fresh, definition, series, scope)
@@ -66,8 +79,7 @@ def recompute(
     _store(changes, params)
     tallies.add(series, definition, changes)
     _sum_closed(series, definition, scope, params)
-    heavy = [unit for unit in events if len(events[unit]) + len(decisions[unit]) > HEAVY_EVENTS]
-    return heavy, changes
+    return changes
 
 
 def _stored(units: list[Unit], params: sql.Params) -> dict[tuple[str, int], Showing]:
@@ -87,37 +99,48 @@ def _logs(
 ) -> tuple[dict[str, list[tuple[Showing, str]]], dict[str, list[Event]]]:
     """Enough of each unit's past to attribute every event since one window before the change."""
     wanted = [{"id": id_, "unit": u.unit, "since": u.since} for u in units for id_ in u.ids]
+    events_query, decisions_query, own = log_queries(definition, _WANTED)
+    params = {**params, **own, "wanted": sql.as_json(wanted)}
+    events = defaultdict(list)
+    for row in sql.rows(events_query, params):
+        events[row[0]].append(Event._make(row[1:]))
+    decisions = defaultdict(list)
+    for row in [] if definition.sticky else sql.rows(decisions_query, params):
+        decisions[row[0]].append(decision_of(row))
+    return decisions, events
+
+
+def log_queries(definition: Definition, wanted: str) -> tuple[str, str, dict[str, Any]]:
+    """For the events and the decisions of the ids in `wanted`. Spark runs these texts too."""
     source = EventSql(definition)
     names = [*definition.events, definition.impression_event, definition.after_event]
-    events_query = f"""
-        SELECT w.unit, e.* FROM {_WANTED} CROSS JOIN LATERAL (
-            SELECT at, seq, name, ({source.y})::float8, ({source.d})::float8,
-                   experiment_id IS NOT NULL, decision_id::text, arm, item, items
+    events = f"""
+        SELECT w.unit, e.* FROM {wanted} CROSS JOIN LATERAL (
+            SELECT at, seq, name, ({source.y})::float8 AS y, ({source.d})::float8 AS d,
+                experiment_id IS NOT NULL AS named, decision_id::text AS decision, arm, item, items
             FROM event ev
             WHERE ev.unit = w.id AND {source.named([name for name in names if name])}
                 AND {source.ours} AND at >= w.since - 3 * %(window)s::interval AND at < %(ended)s
             OFFSET 0) e
         ORDER BY e.at, e.name <> %(after)s, e.seq"""
-    params = {**params, **source.params, "after": definition.after_event}
-    params["wanted"] = sql.as_json(wanted)
-    events = defaultdict(list)
-    for row in sql.rows(events_query, params):
-        events[row[0]].append(Event._make(row[1:]))
-    decisions = defaultdict(list)
-    decisions_query = f"""
-        SELECT w.unit, d.* FROM {_WANTED} CROSS JOIN LATERAL (
-            SELECT at, seq, bucket, '', arms, positions,
-                   {"context::text" if definition.is_reward else "NULL"}, sources, id::text
+    decisions = f"""
+        SELECT w.unit, d.* FROM {wanted} CROSS JOIN LATERAL (
+            SELECT at, seq, bucket, '' AS arm, arms, positions,
+                {"context" if definition.is_reward else "NULL"}::text AS context, sources,
+                id::text AS id
             FROM decision
             WHERE phase_id = %(phase)s AND unit = w.id AND at >= w.since - 4 * %(window)s::interval
             OFFSET 0) d
         ORDER BY d.at, d.seq"""
-    for row in [] if definition.sticky else sql.rows(decisions_query, params):
-        decisions[row[0]].append((Showing(*row[:-1]), row[-1]))
-    return decisions, events
+    own = {"after": definition.after_event, "window": definition.window}
+    return events, decisions, source.params | own
 
 
-def _showings(
+def decision_of(row: tuple[Any, ...]) -> tuple[Showing, str]:
+    return Showing(*row[:-1]), row[-1]
+
+
+def showings_of(
     definition: Definition, unit: Unit, decisions: list[tuple[Showing, str]], events: list[Event]
 ) -> Iterable[Showing]:
     # What a unit did long before it was enrolled is not even a miss.
@@ -149,8 +172,7 @@ def _finish(showings: list[Showing], definition: Definition, series: Series, sco
     kind = definition.kind
     shortest = 1 if kind == Kind.LIST_CATEGORIES else 2
     shown = {item for s in showings if len(s.items) >= shortest for item in s.items}
-    categories = categories_of(scope.phase.experiment, shown) if shown else {}
-    vectors = vectors_of(scope.phase.experiment, shown) if shown else {}
+    categories, vectors = described(scope.phase.experiment, shown) if shown else ({}, {})
     for showing in showings:
         if showing.miss:
             continue

@@ -6,9 +6,9 @@ from pytest import approx
 
 from experiments.access.audit import COMMAND_LINE
 from experiments.measuring.reading import buckets_between
-from experiments.services.items import items_update
+from experiments.items.services import items_update
 from experiments.services.lifecycle import experiment_pause, experiment_start, experiment_stop
-from experiments.services.specs import ItemSpec
+from experiments.items.specs import ItemSpec
 from tests.support.logs import HOUR, Run, metric, names
 
 pytestmark = pytest.mark.django_db

@@ -1,3 +1,0 @@
-from experiments.items.services import items_update
-
-__all__ = ["items_update"]
