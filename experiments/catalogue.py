@@ -26,10 +26,6 @@ def categories_of(experiment: Experiment, keys: Collection[str]) -> dict[str, li
     return {key: names for key, names, *_ in _known(experiment, keys, vectors=False) if names}
 
 
-def vectors_of(experiment: Experiment, keys: Collection[str]) -> dict[str, Floats]:
-    return described(experiment, keys)[1]
-
-
 def described(
     experiment: Experiment, keys: Collection[str]
 ) -> tuple[dict[str, list[str]], dict[str, Floats]]:
@@ -98,7 +94,9 @@ def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
     reduced = _reduced(experiment, [row[0] for row in found])
     return [
         ArmRow(
-            allocation.Arm(key, categories, _features(own, reduced.get(key)), None, pinned, expiry),
+            allocation.Arm(
+                key, categories, features_of(own, reduced.get(key)), None, pinned, expiry
+            ),
             *rest,
         )
         for key, categories, own, pinned, expiry, *rest in found
@@ -115,7 +113,7 @@ def items_as_arms(experiment: Experiment, keys: Collection[str]) -> list[allocat
     )
     known, reduced = {key: rest for key, *rest in found}, _reduced(experiment, listed)
     return [
-        allocation.Arm(key, categories, _features(own, reduced.get(key)))
+        allocation.Arm(key, categories, features_of(own, reduced.get(key)))
         for key in listed
         for categories, own in [known.get(key, ([], None))]
     ]
@@ -129,7 +127,8 @@ def _reduced(experiment: Experiment, keys: list[str]) -> dict[str, list[float]]:
     return {keys[row]: features[row].tolist() for row in np.flatnonzero(matrix.any(axis=1))}
 
 
-def _features(text: str | None, vector: list[float] | None) -> Any:
+def features_of(text: str | None, vector: list[float] | None) -> Any:
+    """An arm's own features, given as JSON, with its place in the embedding."""
     own = _parsed(text)
     if vector is None:
         return own
@@ -138,3 +137,6 @@ def _features(text: str | None, vector: list[float] | None) -> Any:
 
 def _parsed(text: str | None) -> Any:
     return text and msgspec.json.decode(text)
+
+
+_features = features_of

@@ -15,6 +15,7 @@ from experiments.items.specs import ItemSpec, PackedItem
 from experiments.items.uses import revise_arms
 from experiments.measuring.series import categories_changed
 from experiments.models import Item, Phase, Project
+from experiments.recall.shelves import items_changed
 from experiments.services.errors import Refused
 from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
 
@@ -56,6 +57,7 @@ def write_items(project: Project, items: Sequence[PackedItem]) -> list[tuple[str
     )
     if keys := [key for key, _ in changed]:
         revise_arms(project.experiments.all(), keys)
+        items_changed(project)
         described = describing(items) | {item.key for item in items if item.vector is not UNSET}
         phases = Phase.objects.filter(experiment__project=project, experiment__archived_at=None)
         categories_changed(phases, described.intersection(keys))

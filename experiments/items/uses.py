@@ -60,8 +60,6 @@ def revise_arms(experiments: QuerySet[Experiment], keys: Sequence[str] | None = 
     for experiment in (
         Experiment.objects.filter(pk__in=having).order_by("pk").select_for_update(no_key=True)
     ):
-        experiment.arms_revision += 1
-        experiment.save(update_fields=["arms_revision"])
-        experiment.arms.filter(chosen).update(revision=experiment.arms_revision)
+        experiment.arms.filter(chosen).update(revision=experiment.revise_arms())
         notify("learnt", experiment.pk)
         wake(experiment.phases.all())
