@@ -54,7 +54,7 @@ class Stock:
                 matrix = (vectors.space.vectors(keys) @ vectors.basis).astype(float).round(4)
                 reduced = [row if any(row) else None for row in matrix.tolist()]
             for arm, own, vector in zip(others, self.recaller.features(keys), reduced, strict=True):
-                arm.features = catalogue._features(own, vector)
+                arm.features = catalogue.features_of(own, vector)
         return arms
 
 
