@@ -3,6 +3,8 @@
 RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
+# Trust what the machine trusts, as pip does. Otherwise uv fails behind a company proxy.
+export UV_SYSTEM_CERTS ?= 1
 BIN := .venv/bin
 READY := .venv/.ready
 # Spark is large, so only the targets that need it install it.
