@@ -1,7 +1,9 @@
 """A large experiment, written straight into a site's logs."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import psycopg
@@ -11,20 +13,31 @@ from tests.support.waiting import wait_until
 HOURS = 72
 DAYS = 14
 
-BEGAN = f"now() - interval '{DAYS + 4} days' + interval '{DAYS} days' * n / %(units)s"
-UNIT = "%(key)s || '-' || left(md5(n::text), 16)"
+# In seconds, and with a quick hash, since intervals and MD5 would be most of the time of a load.
+BEGAN = f"%(start)s + {DAYS * 86400}::float8 * n / %(units)s"
+UNIT = "%(key)s || '-' || lpad(to_hex(hashint8extended(n, 0)), 16, '0')"
 _EXPOSURES = f"""
     INSERT INTO exposure (phase_id, epoch_id, at, unit, bucket, arm)
-    SELECT %(phase)s, %(epoch)s, {BEGAN}, {UNIT}, 'all',
+    SELECT %(phase)s, %(epoch)s, to_timestamp({BEGAN}), {UNIT}, 'all',
         CASE WHEN random() < 0.5 THEN 'a' ELSE 'b' END
-    FROM generate_series(1::bigint, %(units)s) AS n"""
+    FROM (SELECT generate_series(1::bigint, %(units)s) AS n) numbered"""
 # From a day before each unit's exposure to a little after its window, in no order of unit.
 _EVENTS = f"""
     INSERT INTO event (project_id, at, unit, name, value)
-    SELECT %(project)s, {BEGAN} + interval '100 hours' * (random() - 0.24), {UNIT}, 'order',
-        round((exp(3 + random() * 2))::numeric, 2)
+    SELECT %(project)s, to_timestamp({BEGAN} + 360000 * (random() - 0.24)), {UNIT}, 'order',
+        round(exp(3 + random() * 2) * 100) / 100
     FROM (SELECT 1 + floor(random() * %(units)s)::bigint AS n
-          FROM generate_series(1, %(events)s)) drawn"""
+          FROM (SELECT generate_series(1, %(events)s)) counted) drawn"""
+
+
+def partition(period):
+    """Give an empty site the partitions that it would have after a few months."""
+    from experiments.archive.partitions import AHEAD, period_end, split
+
+    now = datetime.now(UTC)
+    at = now - timedelta(days=DAYS + 4 + 15)
+    while at < now + AHEAD[period]:
+        split("event", at := period_end(at, period))
 
 
 def load(site, key, units, events):
@@ -38,32 +51,52 @@ def load(site, key, units, events):
     )
     params = {"key": key, "project": project, "phase": phase, "epoch": epoch}
     params |= {"units": units, "events": events}
-    with psycopg.connect(site.database_url, autocommit=True) as database:
-        database.execute("SELECT setseed(0.5); SET maintenance_work_mem = '1GB'")
-        (index,) = database.execute("SELECT pg_get_indexdef('event_unit'::regclass)").fetchone()
-        with database.transaction():
-            database.execute("DROP INDEX event_unit")
-            database.execute(_EXPOSURES, params)
-            database.execute(_EVENTS, params)
-            database.execute(index)
-        database.execute(
-            f"UPDATE experiments_phase SET started_at = now() - interval '{DAYS + 4} days' "
-            f"WHERE id = {phase}"
-        )
-        database.execute("VACUUM ANALYZE exposure, event")
-        database.execute("CHECKPOINT")
+    params["start"] = time.time() - (DAYS + 4) * 86400
+    ((index,),) = site.sql("SELECT pg_get_indexdef('event_unit'::regclass)")
+    alter = "ALTER TABLE exposure {} CONSTRAINT exposure_pkey"
+    tables = [
+        (
+            "exposure",
+            alter.format("DROP"),
+            _EXPOSURES,
+            alter.format("ADD") + " PRIMARY KEY (unit, phase_id)",
+        ),
+        ("event", "DROP INDEX event_unit", _EVENTS, index.replace(" ON ONLY ", " ON ")),
+    ]
+
+    def fill(seed, table, without_index, rows, with_index):
+        with psycopg.connect(site.database_url, autocommit=True) as database:
+            database.execute(f"SELECT setseed({seed}); SET maintenance_work_mem = '1GB'")
+            with database.transaction():
+                database.execute(without_index)
+                database.execute(rows, params)
+                database.execute(with_index)
+            database.execute(f"VACUUM ANALYZE {table}")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda seed, table: fill(seed, *table), (0.25, 0.5), tables))
+    site.sql(
+        "UPDATE experiments_phase SET started_at = to_timestamp(%(start)s) WHERE id = %(phase)s",
+        params,
+    )
+    site.sql("CHECKPOINT")
     return phase
 
 
 def rebuild(site, key, units):
     """The seconds from asking for a rebuild until the results show every unit."""
+    fresh = """SELECT FROM experiments_experiment e JOIN experiments_phase p ON p.id = e.phase_id
+        JOIN experiments_series s ON s.phase_id = p.id AND s.rebuilds = p.rebuilds
+        WHERE e.key = %s AND s.units_built = %s"""
 
-    def results():
-        return site.api.get(f"/api/v1/experiments/{key}/results").json()
+    def shown():
+        return site.api.get(f"/api/v1/experiments/{key}/results").json()["buckets"][0]["units"]
 
     began = time.perf_counter()
     site.api.post(f"/api/v1/experiments/{key}/rebuild").raise_for_status()
-    wait_until(lambda: results()["buckets"][0]["units"] == units, timeout=900, interval=0.25)
+    wait_until(
+        lambda: shown() == units and site.sql(fresh, [key, units]), timeout=7200, interval=0.25
+    )
     return time.perf_counter() - began
 
 

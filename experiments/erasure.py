@@ -107,7 +107,8 @@ def _remove(project: Project, ids: list[str]) -> Counter[str]:
         series.save(update_fields=["heavy_units"])
     # Other touches are gone within moments, but these may wait for ever.
     sql.execute(
-        """UPDATE touch SET units = ARRAY(SELECT unnest(units) EXCEPT SELECT unnest(%(ids)s::text[]))
+        """UPDATE touch
+           SET units = ARRAY(SELECT unnest(units) EXCEPT SELECT unnest(%(ids)s::text[]))
            WHERE phase_id = ANY(%(phases)s) AND due = %(parked)s AND NOT bulk
                AND units && %(ids)s::text[]""",
         {**params, "parked": LATEST},

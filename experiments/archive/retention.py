@@ -105,7 +105,7 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
     step = max(LOT_BYTES * blocks // max(size + TOAST_GROWTH * toasted, 1), 1)
     written = []
     for first in range(0, blocks, step):
-        written += _copy(store, partition, first, first + step)
+        written += copy_blocks(store, partition, first, first + step)
         progress(min((first + step) / blocks, 1))
 
     def check() -> None:
@@ -127,7 +127,7 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
     return sum(file.rows for file in written)
 
 
-def _copy(store: Store, partition: Partition, first: int, end: int) -> list[LogFile]:
+def copy_blocks(store: Store, partition: Partition, first: int, end: int) -> list[LogFile]:
     """The rows of these blocks, in a file for each project."""
     import polars as pl
 

@@ -61,7 +61,11 @@ class PolicyGrid(fields.Form):
     """Policies to tick, and lists of settings that apply to those of them that have the setting."""
 
     policies = forms.MultipleChoiceField(
-        choices=[(name, info.label) for name, info in POLICIES.items() if name != "best_arm"],
+        choices=[
+            (name, info.label)
+            for name, info in POLICIES.items()
+            if name != "best_arm" and not info.online_only
+        ],
         widget=forms.CheckboxSelectMultiple,
         initial=["fixed", "auto", "thompson", "ucb"],
     )

@@ -1,6 +1,7 @@
 """An experiment's own log, and its posterior, as the lab takes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
@@ -13,15 +14,17 @@ from allocation.feedback import MAX_POSITION
 from allocation.lab import LabError, Log, Rows, World
 from allocation.lab.simulation import MAX_ARMS
 from experiments import sql
+from experiments.archive.spans import require_logs
 from experiments.catalogue import arms_since
 from experiments.learning.per_request import slot_rewards
 from experiments.measuring.reading import results_of
 from experiments.models import Experiment, Metric, Series
 
 EVERY_BUCKET = "*"
+BATCH = 5000
 
 # Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context,
-# candidates and the bucket's number.
+# candidates and the bucket's number. Spark runs these texts too.
 _EXPOSURES = """
     SELECT extract(epoch FROM e.at)::float8, ARRAY[e.arm], NULL, NULL,
         v.y / CASE WHEN v.d > 0 THEN v.d ELSE 1 END, ARRAY[e.probability], e.attributes::text,
@@ -52,12 +55,46 @@ class _Candidate(msgspec.Struct):
 _CANDIDATES = msgspec.json.Decoder(list[str | _Candidate])
 
 
+@dataclass
+class Source:
+    """A query for an experiment's log, and all else that makes its rows a `Log`."""
+
+    query: str
+    params: dict[str, Any]
+    metric: Metric
+    arms: list[Arm]
+    arrivals: dict[str, float]
+    conditional: bool
+    notes: list[str]
+
+    def read(
+        self, batches: Iterable[list[tuple[Any, ...]]], tick: Callable[[], None] = lambda: None
+    ) -> Log:
+        log = Log(self.arms, arrivals=self.arrivals, conditional=self.conditional)
+        log.notes += self.notes
+        for batch in batches:
+            log.add(_rows(batch, log, self.metric))
+            tick()
+        if not log.size:
+            raise LabError("No impression's window has closed yet. Try again later.")
+        return log
+
+
 def log_of(
     experiment: Experiment,
     bucket: str | None,
     now: datetime,
     tick: Callable[[], None] = lambda: None,
 ) -> Log:
+    source = source_of(experiment, bucket, now)
+    # Showings stay in the database, but their probabilities and candidates go with the decisions.
+    require_logs(experiment, "decision")
+    log = source.read(sql.batches(source.query, source.params, BATCH), tick)
+    require_logs(experiment, "decision")
+    return log
+
+
+def source_of(experiment: Experiment, bucket: str | None, now: datetime) -> Source:
     """The test itself, as far as its windows had closed by `now`, with the primary metric."""
     metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
     phases = experiment.phases.filter(rollout=None)
@@ -65,22 +102,19 @@ def log_of(
     if series is None or not series.built:
         raise LabError("This experiment has no results yet, or they are being recomputed.")
     live = experiment.kind == Experiment.Kind.LIVE
-    log = _blank_log(experiment, live)
+    arms, arrivals = _arms(experiment, live)
+    notes: list[str] = []
     until = now - timedelta(seconds=metric.window_seconds)
-    buckets = _buckets(experiment, bucket, log)
+    buckets = _buckets(experiment, bucket, arms, notes)
     params: dict[str, Any] = {"series": series.pk, "phase": series.phase_id, "buckets": buckets}
     params["until"] = until if live else datetime.max.replace(tzinfo=now.tzinfo)
-    for batch in sql.batches(_EXPOSURES if experiment.sticky else _DECISIONS, params, 5000):
-        log.add(_rows(batch, log, metric))
-        tick()
-    if not log.size:
-        raise LabError("No impression's window has closed yet. Try again later.")
     if metric.lower_is_better:
-        log.notes.append(f"Lower is better for {metric.key}, so rewards are its negative.")
-    return log
+        notes.append(f"Lower is better for {metric.key}, so rewards are its negative.")
+    query = _EXPOSURES if experiment.sticky else _DECISIONS
+    return Source(query, params, metric, arms, arrivals, live and not experiment.sticky, notes)
 
 
-def _blank_log(experiment: Experiment, live: bool) -> Log:
+def _arms(experiment: Experiment, live: bool) -> tuple[list[Arm], dict[str, float]]:
     arms = {row.arm.key: row.arm for row in arms_since(experiment, -1)}
     arrivals = {}
     for key, added, gone in experiment.arms.values_list("key", "created_at", "withdrawn_at"):
@@ -91,10 +125,12 @@ def _blank_log(experiment: Experiment, live: bool) -> Log:
                 arm.expires_at = min(arm.expires_at or np.inf, gone.timestamp())
             if live and experiment.started_at and added > experiment.started_at:
                 arrivals[key] = added.timestamp()
-    return Log(arms.values(), arrivals=arrivals, conditional=live and not experiment.sticky)
+    return list(arms.values()), arrivals
 
 
-def _buckets(experiment: Experiment, wanted: str | None, log: Log) -> list[str]:
+def _buckets(
+    experiment: Experiment, wanted: str | None, arms: list[Arm], notes: list[str]
+) -> list[str]:
     """A bandit's rare choices get huge weights, so a random split alone tells more than both."""
     policies = {bucket.key: bucket.policy for bucket in experiment.buckets.all()}
     if wanted == EVERY_BUCKET:
@@ -106,14 +142,14 @@ def _buckets(experiment: Experiment, wanted: str | None, log: Log) -> list[str]:
 
     def explores(policy: dict[str, Any]) -> bool:
         weights = policy.get("weights")
-        covers = not weights or all(weights.get(key) for key in log.index)
+        covers = not weights or all(weights.get(arm.key) for arm in arms)
         return covers and policy["name"] != "given"
 
     exploring = [key for key, policy in policies.items() if explores(policy)]
     at_random = [key for key in exploring if policies[key]["name"] == "fixed"]
     chosen = at_random or exploring or list(policies)
     if len(chosen) < len(policies):
-        log.notes.append(f"Only the buckets that explored most were used: {', '.join(chosen)}.")
+        notes.append(f"Only the buckets that explored most were used: {', '.join(chosen)}.")
     return chosen
 
 

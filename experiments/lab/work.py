@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -56,9 +57,18 @@ def run_replay(job: Job, progress: Progress) -> Replayed:
                 reports.append(_outcome_of(part, report) or _replay(job, log, share, report))
     finally:
         helpers.delete()
+    return Replayed(joined(specs, reports), [] if job.experiment else arms_of(log))
+
+
+def joined(specs: list[Spec], reports: list[Report]) -> Report:
+    """One report from those of a grid's parts."""
     outcomes = [outcome for done in reports for outcome in done.policies]
     outcomes.sort(key=lambda outcome: specs.index(outcome.spec))
-    return Replayed(report_of(reports[0].log, outcomes), [] if job.experiment else arms_of(log))
+    return report_of(reports[0].log, outcomes)
+
+
+def pace_of(options: Tuning) -> dict[str, Any]:
+    return {"batch": options.batch, "delay_seconds": options.delay_seconds, "seed": options.seed}
 
 
 def _outcome_of(part: Job, waiting: Callable[[], None]) -> Report | None:
@@ -100,9 +110,7 @@ def _log(job: Job, progress: Progress) -> Log:
 
 
 def _replay(job: Job, log: Log, specs: list[Spec], progress: Progress) -> Report:
-    options = _options(job)
-    pace = {"batch": options.batch, "delay_seconds": options.delay_seconds, "seed": options.seed}
-    return replay(log, specs, **pace, progress=progress)  # type: ignore[arg-type]
+    return replay(log, specs, **pace_of(_options(job)), progress=progress)
 
 
 def _now_and_then(read: Callable[[], float]) -> Callable[[], float]:

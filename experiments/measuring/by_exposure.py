@@ -22,26 +22,24 @@ _HISTOGRAM = """(SELECT jsonb_object_agg(bin, k)
 def recompute(series: Series, definition: Definition, scope: Scope) -> list[str]:
     """Bring these units' rows up to date, and return those with very many events."""
     query, params = values_query(definition, series.cap)
-    return store(series, definition, scope, query, params)
+    return store(series, definition, f"WITH {SCOPE} {query}", scope.params | params)
 
 
-def store(
-    series: Series, definition: Definition, scope: Scope, values: str, params: sql.Params
-) -> list[str]:
+def store(series: Series, definition: Definition, values: str, params: sql.Params) -> list[str]:
     """`values` selects the columns of `values_query`."""
     with_bins = definition.kind == Kind.QUANTILE
-    fresh = f"""{SCOPE},
+    fresh = f"""
         fresh AS MATERIALIZED (
             SELECT unit, epoch_id, bucket, arm, date_bin(%(slice)s, at, %(origin)s) AS slice,
                 standing, y, d, x, late, unmatched, events,
                 {_HISTOGRAM if with_bins else "NULL::jsonb"} AS bins
             FROM ({values}) m)"""
     own = {"series": series.pk, "origin": ORIGIN, "slice": definition.slice}
-    return store_units(fresh, {**scope.params, **params, **own}, with_bins=with_bins)
+    return store_units(fresh, {**params, **own}, with_bins=with_bins)
 
 
 def values_query(definition: Definition, cap: float | None) -> tuple[str, dict[str, Any]]:
-    """Each value of the units in `scope`. Spark runs this text too: see archive/spark/dialect.py."""
+    """The values of the units in `scope`. Spark runs this text too: see `spark.dialect`."""
     events = EventSql(definition)
     measured = f"ev.unit = ANY(s.ids) AND {events.named(definition.events)} AND ev.at < %(ended)s"
     opens = "s.at + %(start)s" if definition.start_seconds else "s.at"

@@ -30,14 +30,14 @@ def chunk_of(definition: Definition) -> int:
     return SHOWING_CHUNK if definition.by_showing else CHUNK
 
 
-def sync(phase: Phase, now: datetime) -> list[Defined]:
+def sync(phase: Phase, now: datetime, *, afresh: bool = False) -> list[Defined]:
     """The phase's series, as its metrics now define them. Call it under the sums' lock."""
     existing = {series.metric: series for series in phase.series.all()}
     current = []
     for metric in phase.experiment.metrics.all():
         definition = Definition.of(metric, phase.experiment)
         series = existing.pop(metric.key, None)
-        if series is None or not is_current(series, phase, definition):
+        if afresh or series is None or not is_current(series, phase, definition):
             series = _replace(phase, metric.key, definition, series, now)
         elif series.built:
             _refresh_if_due(phase, series, definition, now)

@@ -5,10 +5,10 @@ import pytest
 from pytest import approx
 
 from experiments.access.audit import COMMAND_LINE
-from experiments.measuring.reading import buckets_between
 from experiments.items.services import items_update
-from experiments.services.lifecycle import experiment_pause, experiment_start, experiment_stop
 from experiments.items.specs import ItemSpec
+from experiments.measuring.reading import buckets_between
+from experiments.services.lifecycle import experiment_pause, experiment_start, experiment_stop
 from tests.support.logs import HOUR, Run, metric, names
 
 pytestmark = pytest.mark.django_db

@@ -60,7 +60,7 @@ def command(
         raise click.UsageError("Give either FILE or --experiment.")
     with _lab.working() as bar:
         from allocation.lab import grid, replay
-        from experiments.lab import charts, files
+        from experiments.lab import files
         from experiments.lab.options import FileReplay
 
         policies = grid(*options["policies"])
@@ -73,14 +73,20 @@ def command(
                 log = log_of(found, bucket, datetime.now(UTC))
         pace = {"batch": options["batch"], "seed": options["seed"], "delay_seconds": delay}
         report = replay(log, policies, **pace, progress=bar("Replaying"))
+    present(report, as_json, plot)
+    if draft:
+        _make_draft(draft, report, log, project, experiment, file.name if file else "its own log")
+
+
+def present(report: "Report", as_json: bool, plot: Path | None) -> None:
+    from experiments.lab import charts
+
     if as_json:
         _lab.print_json(report)
     else:
         _show(report)
     if plot:
         _lab.save_plot(charts.replayed(report), plot)
-    if draft:
-        _make_draft(draft, report, log, project, experiment, file.name if file else "its own log")
 
 
 def _make_draft(

@@ -1,0 +1,107 @@
+"""Experiments that ended long ago, for the tests of the archive."""
+
+import random
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from experiments import sql
+from experiments.access.audit import COMMAND_LINE
+from experiments.archive.partitions import LOGS, period_end, split
+from experiments.measuring.sums import CELL, CELL_BIN, ITEM_TALLY, SLOT_TALLY
+from experiments.measuring.tallies import SOURCE_TALLY
+from experiments.models import Experiment
+from experiments.services.lifecycle import experiment_stop
+from tests.support.logs import Run, names
+
+DAY = 86400
+PROPERTIES = [
+    None,
+    {"price": 12.5, "kind": "book", "it's ${odd}.a": True},
+    {"price": "7", "kind": "bookshelf"},
+    {"price": "9\n", "kind": None, "nested": {"a": [1]}},
+    {"price": 3, "kind": "toy"},
+]
+
+
+@pytest.fixture
+def folder(db, settings, tmp_path):
+    """An archive, and partitions that end 190 and 150 days ago."""
+    settings.ARCHIVE = str(tmp_path)
+    for log in LOGS:
+        for days in (190, 150):
+            split(log, midnight(days))
+    return tmp_path
+
+
+def midnight(days_ago):
+    return period_end(timezone.now() - timedelta(days=days_ago + 1), "day")
+
+
+def old_run(key="test", days_ago=180, **settings):
+    run = Run(key, **settings)
+    run.zero = midnight(days_ago)
+    run.experiment.phases.update(started_at=run.zero)
+    return run
+
+
+def finish(run):
+    """Stop it two days in, and return its results."""
+    experiment_stop(experiment=run.experiment, actor=COMMAND_LINE)
+    Experiment.objects.filter(pk=run.experiment.pk).update(stopped_at=run.time(2 * DAY))
+    run.experiment.refresh_from_db()
+    results = run.results()
+    run.experiment.phases.update(measuring=False)
+    return results
+
+
+def fill(run, seed=1, units=20, events=400):
+    """Logs with aliases, late and early events, and a past before the start."""
+    chance, everyone, decisions = random.Random(seed), names("u", units), []
+    for unit in everyone:
+        at, bucket = chance.uniform(0, 200), chance.choice(run.experiment.buckets.all()).key
+        if run.experiment.sticky:
+            run.expose(unit, chance.choice("abc"), bucket, at, attributes={"bot": unit == "u-9"})
+            sql.execute("UPDATE exposure SET probability = 1 / 3.0 WHERE probability IS NULL")
+            continue
+        for later in (0, 50, 100, 300):
+            logged = {
+                "probabilities": [1 / 3, 0.5],
+                "context": {"n": later},
+                "sources": ["x", None],
+            }
+            made = run.decide(unit, chance.sample("abc", 2), bucket, at + later, **logged)
+            decisions.append((unit, at + later, made))
+    for _ in range(events):
+        name, unit = chance.choice(["click", "click", "order", "list"]), chance.choice(everyone)
+        at = chance.choice([chance.uniform(-20, 600)] * 5 + [-chance.uniform(0, 16 * DAY)])
+        about = {"item": chance.choice([*"abc", None]), "properties": chance.choice(PROPERTIES)}
+        about |= {"items": chance.sample("abc", 2)} if name == "list" else {}
+        if decisions and chance.random() < 0.3:
+            unit, began, about["decision_id"] = chance.choice(decisions)
+            at = began + chance.uniform(0, 80)
+        value = chance.choice([None, 0, -4.5, *[chance.uniform(1, 100)] * 5])
+        run.event(name, unit, at, chance.random() < 0.4, value=value, **about)
+    run.alias("u-0", "u-1")
+    run.alias("u-2", "u-3", "u-4")
+
+
+def logged():
+    """Every row of both logs, as text."""
+    return sorted(row for log in LOGS for (row,) in sql.rows(f"SELECT t::text FROM {log} t"))
+
+
+def sums():
+    """Every current sum that is not zero."""
+    found = {}
+    for table in (CELL, CELL_BIN, SLOT_TALLY, ITEM_TALLY, SOURCE_TALLY):
+        keys, size = ", ".join(f"t.{key}::text" for key in table.keys), len(table.keys) + 1
+        for row in sql.rows(
+            f"SELECT metric, {keys}, {', '.join(table.sums)} FROM {table.name} t "
+            "JOIN experiments_series s ON s.id = series_id WHERE s.phase_id IS NOT NULL"
+        ):
+            for name, value in zip(table.sums, row[size:], strict=True):
+                if abs(value) > 1e-6:
+                    found[table.name, *row[:size], name] = float(value)
+    return found
