@@ -6,6 +6,10 @@ from experiments.access.audit import COMMAND_LINE
 from experiments.access.bootstrap import default_project
 from experiments.access.keys import key_create, key_revoke
 from experiments.demo import world
+from experiments.items.embeddings import embedding_create
+from experiments.items.services import items_update
+from experiments.items.specs import EmbeddingSpec, ItemSpec
+from experiments.services.errors import parse
 from experiments.services.experiments import experiment_create
 from experiments.services.lifecycle import experiment_start
 
@@ -13,7 +17,27 @@ KEY_NAME = "Simulated visitors"
 WINDOW = {"window_seconds": 10}
 CTR = {"key": "ctr", "name": "CTR", "kind": "ctr", "event": "click", **WINDOW}
 
+# Content alone needs neither clicks nor the `ml` extra, so it is ready at once anywhere.
+EMBEDDING = {"key": "demo-articles", "model": {"method": "content"}}
+
 EXAMPLES: list[dict[str, Any]] = [
+    {
+        "key": "demo-recall",
+        "name": "More to read",
+        "description": "Recall from the catalogue: the most read, or what suits each reader.",
+        "mode": "per_request",
+        "arms": [],
+        "embedding": EMBEDDING["key"],
+        "buckets": [
+            {
+                "key": "most-read",
+                "policy": {"name": "given"},
+                "recall": {"channels": {"popular": 30, "new": 10}},
+            },
+            {"key": "for-you", "policy": {"name": "given"}, "recall": {}},
+        ],
+        "metrics": [CTR, {"key": "ilad", "name": "Variety in a list", "kind": "ilad", **WINDOW}],
+    },
     {
         "key": "demo-personal-feed",
         "name": "Personalised feed",
@@ -85,6 +109,10 @@ EXAMPLES: list[dict[str, Any]] = [
 def prepare() -> str:
     """Start the examples that are missing, and return a key for the visitors."""
     project = default_project()
+    if not project.embeddings.filter(key=EMBEDDING["key"]).exists():
+        articles = parse(world.ARTICLES, list[ItemSpec])
+        items_update(project=project, specs=articles, actor=COMMAND_LINE)
+        embedding_create(project=project, spec=parse(EMBEDDING, EmbeddingSpec), actor=COMMAND_LINE)
     for example in EXAMPLES:
         if not project.experiments.filter(key=example["key"]).exists():
             data = example | {"simulated": True}

@@ -13,7 +13,7 @@ from manyarms_sdk.wire import Decision
 
 # Visits a second. After the first minutes they slow down, so that a forgotten demo stays small.
 BUSY, QUIET, BUSY_SECONDS = 50, 1, 900
-REGULARS = 2000
+REGULARS, BROWSERS = 2000, 300
 STORY_SECONDS, LIVE_STORIES = 5, 24
 
 
@@ -27,7 +27,13 @@ class Visitors:
         began = time.monotonic()
         while True:
             now = time.monotonic()
-            for visit in (self.headline, self.checkout, self.stories, self.personal_feed):
+            for visit in (
+                self.headline,
+                self.checkout,
+                self.stories,
+                self.personal_feed,
+                self.archive,
+            ):
                 visit()
             self.clock.run(blocking=False)
             pause = 1 / (BUSY if now - began < BUSY_SECONDS else QUIET)
@@ -97,6 +103,16 @@ class Visitors:
         self._read(
             decision, unit, [world.FAVOURITE_RATE if like else world.OTHER_RATE for like in liked]
         )
+
+    def archive(self) -> None:
+        number = self.random.randrange(BROWSERS)
+        unit = f"simulated-browser-{number}"
+        followed = list(world.TOPIC_OF)[number % len(world.TOPIC_OF)]
+        rates = dict.fromkeys(world.SUBJECTS[world.TOPIC_OF[followed]], world.TOPIC_RATE)
+        rates[followed] = world.SUBJECT_RATE
+        decision = self.client.decide("demo-recall", unit, count=3)
+        subjects = [slot.arm.partition("-")[0] for slot in decision.arms]
+        self._read(decision, unit, [rates.get(subject, world.STRAY_RATE) for subject in subjects])
 
     def _read(self, decision: Decision, unit: str, rates: list[float]) -> None:
         for slot, rate, attention in zip(decision.arms, rates, world.ATTENTION, strict=False):

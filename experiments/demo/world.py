@@ -23,5 +23,40 @@ CHECKOUTS = {"three-steps": (0.20, 42.0, 310.0), "one-page": (0.25, 42.0, 300.0)
 READERS = {"commuter": "politics", "student": "science", "fan": "sport", "weekender": "travel"}
 FAVOURITE_RATE, OTHER_RATE = 0.25, 0.04
 
+# The archive of articles. Each browser follows one subject.
+SUBJECTS = {
+    "sport": ("football", "cycling", "tennis", "rowing"),
+    "politics": ("housing", "elections", "tax", "transport"),
+    "science": ("astronomy", "genetics", "climate", "robotics"),
+    "culture": ("cinema", "jazz", "poetry", "theatre"),
+    "travel": ("islands", "railways", "hiking", "camping"),
+    "food": ("baking", "noodles", "coffee", "pickling"),
+}
+ANGLES = (
+    "A beginner's guide to {}",
+    "The year in {}",
+    "What went wrong with {}",
+    "Ten myths about {}",
+    "A short history of {}",
+    "Where next for {}?",
+    "Your questions on {}",
+    "The cost of {}",
+    "Who decides about {}?",
+    "Why {} matters",
+)
+ARTICLES = [
+    {
+        "key": f"{subject}-{number}",
+        "title": angle.format(subject),
+        "categories": [topic],
+        "tags": [subject],
+    }
+    for number, angle in enumerate(ANGLES, 1)
+    for topic, subjects in SUBJECTS.items()
+    for subject in subjects
+]
+TOPIC_OF = {subject: topic for topic, subjects in SUBJECTS.items() for subject in subjects}
+SUBJECT_RATE, TOPIC_RATE, STRAY_RATE = 0.5, 0.2, 0.01
+
 # How often each slot of a list is looked at.
 ATTENTION = (1.0, 0.8, 0.6)
