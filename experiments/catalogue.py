@@ -137,6 +137,3 @@ def features_of(text: str | None, vector: list[float] | None) -> Any:
 
 def _parsed(text: str | None) -> Any:
     return text and msgspec.json.decode(text)
-
-
-_features = features_of

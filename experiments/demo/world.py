@@ -33,21 +33,13 @@ SUBJECTS = {
     "food": ("baking", "noodles", "coffee", "pickling"),
 }
 ANGLES = (
-    "A beginner's guide to {}",
-    "The year in {}",
-    "What went wrong with {}",
-    "Ten myths about {}",
-    "A short history of {}",
-    "Where next for {}?",
-    "Your questions on {}",
-    "The cost of {}",
-    "Who decides about {}?",
-    "Why {} matters",
+    *("{} explained", "{} today", "{} abroad", "{} revisited", "{} myths"),
+    *("Understanding {}", "Rethinking {}", "Beyond {}", "Why {}?", "Inside {}"),
 )
 ARTICLES = [
     {
         "key": f"{subject}-{number}",
-        "title": angle.format(subject),
+        "title": angle.format(subject).capitalize(),
         "categories": [topic],
         "tags": [subject],
     }

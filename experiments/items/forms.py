@@ -12,7 +12,7 @@ from experiments.items import specs
 from experiments.services.errors import Refused
 
 SOURCES = {
-    "events": "The project's events",
+    "events": "The project's events and items",
     "file": "A file of events",
     "vectors": "The items' own vectors",
 }

@@ -61,7 +61,15 @@ class Item(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "key"], name="item_key")]
-        indexes = [models.Index(fields=["project", "updated_at"], name="item_changes")]
+        indexes = [
+            # Partial, so that only queries about time get it. For a project that looks empty, the
+            # planner would otherwise find keys by reading all of its items.
+            models.Index(
+                fields=["project", "updated_at"],
+                name="item_changes",
+                condition=models.Q(updated_at__isnull=False),
+            )
+        ]
 
     def __str__(self) -> str:
         return self.key
