@@ -63,9 +63,13 @@ class Corpus:
     def counts(self, weights: Floats | None = None) -> Floats:
         return np.bincount(self.clicks, weights, len(self.items)).astype(np.float64)
 
-    def positions(self) -> Ints:
-        """How many clicks come before each one in its sequence."""
-        return np.arange(len(self.clicks)) - np.repeat(self.starts[:-1], np.diff(self.starts))
+    def owners(self) -> Rows:
+        """The sequence that each click is in."""
+        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
+
+    def moves(self) -> Ints:
+        """The places of the clicks that their unit followed with one on another item."""
+        return np.flatnonzero((np.diff(self.owners()) == 0) & (np.diff(self.clicks) != 0))
 
     def keep(self, clicks: Mask) -> "Corpus":
         starts = np.unique(np.concatenate([[0], clicks.cumsum()])[self.starts])

@@ -12,8 +12,15 @@ import numpy as np
 from allocation.contextual.compiled import compiled
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.lesson import Learned, Lesson
-from allocation.embeddings.node2vec import walked
-from allocation.embeddings.skipgram import LAST_RATE, NOISE_POWER, RATE, WIDEST, noise_bias
+from allocation.embeddings.node2vec import TASTE, walked
+from allocation.embeddings.skipgram import (
+    LAST_RATE,
+    NOISE_POWER,
+    RATE,
+    WIDEST,
+    common_part,
+    noise_counts,
+)
 from allocation.embeddings.walks import alias_tables, draw
 from allocation.neighbours import Keys
 from allocation.neighbours.index import Singles
@@ -38,7 +45,7 @@ def learn(lesson: Lesson) -> Learned:
     fields = _fields(lesson.side.vocabulary)
     model = side.indptr.astype(np.int64), side.indices.astype(np.int32), fields
     tables = own, shared, logits, overall
-    noise = alias_tables(np.array([0, size]), seen**NOISE_POWER)
+    noise = alias_tables(np.array([0, size]), noise_counts(lesson, text) ** NOISE_POWER)
     walks = text.clicks.reshape(-1, settings.walk_length)
     lot, total = _LOT // settings.walk_length, epochs * len(walks)
     for epoch in range(epochs):
@@ -60,7 +67,9 @@ def learn(lesson: Lesson) -> Learned:
     weights = np.exp(overall[fields])
     state = {"item_own": own, "token_own": shared, "item_logits": logits, "item_outputs": outputs}
     state |= {"field_logits": overall, "token_weights": weights}
-    return Learned(vectors, vectors, targets, noise_bias(lesson), shared * weights[:, None], state)
+    common = common_part(lesson, vectors)
+    vectors -= common * vectors.any(axis=1, keepdims=True)
+    return Learned(vectors, TASTE * vectors, targets, (shared - common) * weights[:, None], state)
 
 
 def _fields(vocabulary: Keys) -> Rows:

@@ -112,7 +112,12 @@ class Embedding:
         """A unit's vector, from its clicks, oldest first. None if no key is known."""
         rows = self.keys.rows(history[-4 * HISTORY :])
         rows = rows[rows >= 0][::-1][:HISTORY]
-        return pool(self.queries, rows) if len(rows) else None
+        if not len(rows):
+            return None
+        if self.predicts:
+            return pool(self.queries, rows)
+        weights = RECENCY[: len(rows)]
+        return np.asarray(weights @ self.vectors[rows] / weights.sum())
 
     def recommend(self, query: ArrayLike, k: int = 10, exclude: Collection[str] = ()) -> Found:
         """The likeliest next clicks of the unit whose vector is `query`, best first."""
@@ -160,6 +165,7 @@ class Embedding:
 
 
 def pool(queries: Singles, newest_first: Ints) -> Singles:
+    """Between a sum and a mean: the longer a history, the more it outweighs popularity."""
     weights = RECENCY[: len(newest_first)]
     pooled: Singles = weights @ queries[newest_first] / np.sqrt(weights.sum())
     return pooled

@@ -11,9 +11,9 @@ PARTNERS = 4
 
 def click_graph(corpus: Corpus) -> sparse.csr_array:
     """Edges run both ways, so that no walk meets a dead end."""
-    later = np.flatnonzero(corpus.positions())
-    before, after = corpus.clicks[later - 1], corpus.clicks[later]
-    return _edges(before, after, np.ones(len(later)), len(corpus.items))
+    moves = corpus.moves()
+    before, after = corpus.clicks[moves], corpus.clicks[moves + 1]
+    return _edges(before, after, np.ones(len(moves)), len(corpus.items))
 
 
 def attribute_graph(side: Side, rng: np.random.Generator) -> sparse.csr_array:
@@ -37,6 +37,5 @@ def attribute_graph(side: Side, rng: np.random.Generator) -> sparse.csr_array:
 def _edges(
     first: np.ndarray, second: np.ndarray, weights: np.ndarray, size: int
 ) -> sparse.csr_array:
-    apart = first != second
-    one_way = sparse.csr_array((weights[apart], (first[apart], second[apart])), shape=(size, size))
+    one_way = sparse.csr_array((weights, (first, second)), shape=(size, size))
     return sparse.csr_array(one_way + one_way.T)

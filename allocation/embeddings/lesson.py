@@ -54,7 +54,7 @@ class Lesson:
 class Learned:
     """Tables with a row per item. One whose vector is all zeros is left out of the embedding.
 
-    `targets @ query + bias` is the log of an item's chance of coming next, up to a constant.
+    `targets @ query` is the log of how much likelier an item is to come next than its clicks say.
     `token_vectors` average to the vector of an item that has no clicks. `state` is for resuming,
     and a name there that starts with "item_" has a row per item.
     """
@@ -62,6 +62,5 @@ class Learned:
     vectors: Singles
     queries: Singles | None = None
     targets: Singles | None = None
-    bias: Floats | None = None
     token_vectors: Singles | None = None
     state: Arrays = field(default_factory=dict)

@@ -13,10 +13,12 @@ from allocation.neighbours.index import part
 from allocation.types import PolicyError
 
 MAX_STEPS = 500_000_000
+# More than for Item2vec, since a walk soon forgets where it was and so understates likeness.
+TASTE = 1.0
 
 
 def learn(lesson: Lesson) -> Learned:
-    return skip_gram(*walked(lesson))
+    return skip_gram(*walked(lesson), TASTE)
 
 
 def walked(lesson: Lesson) -> tuple[Lesson, Corpus, int]:
@@ -26,8 +28,6 @@ def walked(lesson: Lesson) -> tuple[Lesson, Corpus, int]:
     if settings.attribute_edges:
         graph += settings.attribute_edges * attribute_graph(lesson.side, rng)
     linked = np.flatnonzero(np.diff(graph.indptr))
-    if not len(linked):
-        raise PolicyError("sequences", "No unit has clicked two different items.")
     if (steps := len(linked) * settings.walks * settings.walk_length) > MAX_STEPS:
         message = f"That is {steps:,} steps, over the limit of {MAX_STEPS:,}. Take fewer walks."
         raise PolicyError("walks", message)

@@ -7,25 +7,37 @@ import numpy as np
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.extras import require
+from allocation.neighbours.index import Singles
 from allocation.types import Floats
 
 NOISE_POWER = 0.75
 WIDEST = 100
-RATE, LAST_RATE = 0.025, 0.0005
+RATE, LAST_RATE = 0.1, 0.0005
+# The weight of a history beside popularity, chosen on held-out clicks.
+TASTE = 0.4
 _LOT = 200_000
 
 
 def learn(lesson: Lesson) -> Learned:
-    return skip_gram(lesson, lesson.corpus, lesson.epochs(len(lesson.corpus.clicks), 2e6, 3, 50))
+    epochs = lesson.epochs(len(lesson.corpus.clicks), 2e6, 3, 50)
+    return skip_gram(lesson, lesson.corpus, epochs, TASTE)
 
 
-def skip_gram(lesson: Lesson, text: Corpus, epochs: int) -> Learned:
+def skip_gram(lesson: Lesson, text: Corpus, epochs: int, taste: float) -> Learned:
     settings, size = lesson.settings, len(text.items)
     seen = text.counts()
-    used = np.flatnonzero(seen)
     inputs = lesson.noise(size, 0.5 / settings.dimensions) * (seen > 0)[:, None]
-    inputs = lesson.resume("queries", inputs)
+    inputs = lesson.resume("item_inputs", inputs)
     outputs = lesson.resume("targets", np.zeros_like(inputs))
+    if seen.any():
+        _fit(lesson, text, epochs, inputs, outputs)
+    vectors = inputs - common_part(lesson, inputs) * inputs.any(axis=1, keepdims=True)
+    return Learned(vectors, taste * vectors, outputs, state={"item_inputs": inputs})
+
+
+def _fit(lesson: Lesson, text: Corpus, epochs: int, inputs: Singles, outputs: Singles) -> None:
+    settings, seen = lesson.settings, noise_counts(lesson, text)
+    used = np.flatnonzero(seen)
     model = require("gensim.models", "Skip-gram training").Word2Vec(
         vector_size=settings.dimensions,
         sg=1,
@@ -52,12 +64,26 @@ def skip_gram(lesson: Lesson, text: Corpus, epochs: int) -> Learned:
             model.train(lot, total_words=words, epochs=1, start_alpha=start, end_alpha=end)
             done += words
     inputs[rows], outputs[rows] = model.wv.vectors, model.syn1neg
-    return Learned(inputs, inputs, outputs, noise_bias(lesson))
 
 
-def noise_bias(lesson: Lesson) -> Floats:
-    """Negative sampling learns each item's odds against the noise, so the noise is added back."""
-    return NOISE_POWER * np.log(lesson.counts + 0.5)
+def noise_counts(lesson: Lesson, text: Corpus) -> Floats:
+    """How often each item is drawn as a negative, before NOISE_POWER.
+
+    Earlier versions' clicks count too, or a day of one topic would push that topic apart.
+    """
+    counts = text.counts()
+    earlier = np.maximum(lesson.counts - lesson.corpus.counts(), 0)
+    return np.ceil(counts + earlier * len(text.clicks) / max(len(lesson.corpus.clicks), 1))
+
+
+def common_part(lesson: Lesson, inputs: Singles) -> Singles:
+    """The average click's vector, to be taken from every item's.
+
+    Negative sampling has no bias term, so it spends a direction that all inputs share on how
+    common items are. Left in, it makes all items look alike and drowns a unit's taste.
+    """
+    weights = lesson.counts * inputs.any(axis=1)
+    return np.asarray(weights @ inputs / weights.sum(), np.float32)
 
 
 def _lots(text: Corpus, rng: np.random.Generator) -> Iterator[tuple[list[list[int]], int]]:

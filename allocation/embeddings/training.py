@@ -36,8 +36,9 @@ def train(
         extras.check("faiss", "HNSW search")
     part(progress, 0, 1)(0, "Reading items")
     lesson = _lesson(corpus, settings, previous, part(progress, 0.05, 0.8))
-    if method.needs_clicks and not lesson.corpus.positions().any():
-        message = f"{method.label} needs a unit with two or more clicks on items that it can use."
+    if method.needs_clicks and previous is None and not len(lesson.corpus.moves()):
+        message = f"{method.label} needs a unit that has clicked two different items"
+        message += f", each with {settings.min_count} clicks." if settings.min_count > 1 else "."
         raise PolicyError("sequences", message)
     module = _MODULES.get(settings.method, settings.method)
     learned = importlib.import_module(f"allocation.embeddings.{module}").learn(lesson)
@@ -84,12 +85,14 @@ def _check_resumable(previous: Embedding, settings: Settings) -> None:
 def _recent(lesson: "Lesson") -> tuple[Floats, float]:
     """Each item's clicks, faded by age, and the time as of which they are faded."""
     corpus, half_life = lesson.corpus, lesson.settings.half_life_days * 86400
-    if corpus.times is None or not len(corpus.times) or not half_life:
-        return lesson.counts, 0.0
     then = float(lesson.state["as_of"][0]) if lesson.state else 0.0
+    before = lesson.resume("item_recent", np.zeros(len(corpus.items)))
+    if not half_life:
+        return lesson.counts, 0.0
+    if corpus.times is None or not len(corpus.times):
+        return before + corpus.counts(), then
     # Not the maximum, or one click from a wrong clock would age all the rest.
     now = max(float(np.quantile(corpus.times, 0.999, method="lower")), then)
-    before = lesson.resume("item_recent", np.zeros(len(corpus.items)))
     added = corpus.counts(0.5 ** (np.maximum(now - corpus.times, 0) / half_life))
     return before * 0.5 ** ((now - then) / half_life if then else 0) + added, now
 
@@ -109,11 +112,11 @@ def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embed
     arrays["token_vectors"] = token_vectors
     keys = [item.key for item, wanted in zip(lesson.corpus.items, kept, strict=True) if wanted]
     alike = Embedding.from_vectors(keys, vectors[kept], settings, part(progress, 0, 0.5))
-    if learned.queries is None or learned.targets is None or learned.bias is None:
+    if learned.queries is None or learned.targets is None:
         return replace(alike, arrays=arrays)
     # An item's recent clicks over those expected of its total, pulled toward 1 where they are few.
     trend = (recent + 1) / (counts * recent.sum() / counts.sum() + 1)
-    bias = (learned.bias + np.log(trend))[kept]
+    bias = np.log((counts + 0.5) * trend)[kept]
     arrays["queries"] = learned.queries[kept]
     following = build_index(
         np.column_stack([learned.targets[kept], (bias - bias.mean()).astype(np.float32)]),
@@ -135,6 +138,8 @@ def _centroids(lesson: "Lesson", vectors: Singles, kept: np.ndarray) -> Singles:
 
 def _example_queries(lesson: "Lesson", queries: Singles) -> Singles:
     corpus = lesson.corpus
+    if not len(corpus.clicks):
+        corpus = replace(corpus, clicks=np.arange(len(queries)), starts=np.arange(len(queries) + 1))
     places = lesson.rng.integers(len(corpus.starts) - 1, size=1000)
     spans = (corpus.clicks[corpus.starts[place] : corpus.starts[place + 1]] for place in places)
     pooled = np.array([pool(queries, span[:-11:-1]) for span in spans])

@@ -1,9 +1,10 @@
-"""A two-tower model of the next click, by sampled softmax with its correction (Yi and others, 2019).
+"""A two-tower model of the next click, by corrected sampled softmax (Yi and others, 2019).
 
 Each tower gives an item the sum of a vector of its own and the mean of its tokens' vectors. The
 unit's tower then pools its latest clicks, so serving it is one weighted sum and needs no JAX.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import jax
@@ -14,61 +15,66 @@ from allocation.embeddings.corpus import Rows
 from allocation.embeddings.embedding import HISTORY, RECENCY
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.embeddings.tokens import Side
+from allocation.neighbours.index import Singles
 
 BLOCKS, BLOCK = 16, 64  # A batch is runs of successive clicks, which share their histories.
 NEGATIVES = 512
 MAX_TOKENS = 24
 RATE = 0.1
 DECAY = 0.01
-LATER = 1.0
+NOISE_POWER = 0.75
 Tables = dict[str, jax.Array]
 
 
 def learn(lesson: Lesson) -> Learned:
-    corpus, rng, size = lesson.corpus, lesson.rng, len(lesson.counts)
-    side = lesson.side.fewest(MAX_TOKENS)
-    clicked, kinds = lesson.counts > 0, side.matrix.shape[1]
-    # Items, then tokens, then a row for padding. Each tower has a table, so sparse steps are cheap.
-    start = {
-        tower: np.vstack(
-            [
-                lesson.resume(f"item_{tower}", lesson.noise(size, 0.03) * clicked[:, None]),
-                lesson.resume_tokens(f"token_{tower}", lesson.noise(kinds, 0.03)),
-                lesson.noise(1, 0),
-            ]
-        )
-        for tower in ("query", "target")
-    }
-    tables = {tower: jnp.array(table) for tower, table in start.items()}
-    squares = {tower: jnp.full(len(table), 0.1) for tower, table in start.items()}
-    bias = np.log(lesson.counts + 0.5)
-    noise = lesson.counts**0.75
-    noise /= noise.sum()
-    cumulative = noise.cumsum()
-    offsets = (bias - np.log(noise + 1e-30)).astype(np.float32) * clicked
-    parts = _parts(side)
-    owners = np.repeat(np.arange(len(corpus.starts) - 1, dtype=np.int32), np.diff(corpus.starts))
-    per_epoch = -(-len(corpus.clicks) // (BLOCK * BLOCKS))
+    size, side = len(lesson.counts), lesson.side.fewest(MAX_TOKENS)
+    rows = size + side.matrix.shape[1] + 1  # Items, then tokens, then one for padding.
+    tables, squares = {}, {}
+    for tower in ("query", "target"):
+        fresh = lesson.noise(rows, 0.03)
+        fresh[:size][lesson.counts == 0] = fresh[-1] = 0
+        tables[tower] = _resumed(lesson, tower, fresh)
+        # Adagrad's sums are kept too, or a few new clicks would undo what many old ones taught.
+        squares[tower] = _resumed(lesson, f"{tower}_squares", np.full(rows, 0.1, np.float32))
+    per_epoch = -(-len(lesson.corpus.clicks) // (BLOCK * BLOCKS))
     steps = per_epoch * lesson.epochs(per_epoch, 2000, 2, 100)
-    for step in range(steps):
+    for step, batch in zip(range(steps), _batches(lesson, _parts(side)), strict=False):
         if step % 20 == 0:
+            jax.block_until_ready(tables)  # type: ignore[no-untyped-call]
             lesson.progress(step / steps, "Learning what comes next")
-        firsts = rng.integers(1 - BLOCK, len(corpus.clicks), (BLOCKS, 1))
+        tables, squares = _step(tables, squares, *batch, RATE * min(1, 2 * (1 - step / steps)))
+    state = {}
+    for name, table in (tables | {f"{t}_squares": sums for t, sums in squares.items()}).items():
+        state[f"item_{name}"], state[f"token_{name}"] = np.split(np.asarray(table)[:-1], [size])
+    queries, targets = (
+        state[f"item_{tower}"] + side.means() @ state[f"token_{tower}"]
+        for tower in ("query", "target")
+    )
+    return Learned(targets, queries, targets, state["token_target"], state)
+
+
+def _resumed(lesson: Lesson, name: str, table: Singles) -> jax.Array:
+    size = len(lesson.counts)
+    lesson.resume(f"item_{name}", table[:size])
+    lesson.resume_tokens(f"token_{name}", table[size:])
+    return jnp.array(table)
+
+
+def _batches(lesson: Lesson, parts: Rows) -> Iterator[tuple[dict[str, Rows], Rows, Singles]]:
+    """Each tower's rows, the unit that made each click, and what to add to each target's score."""
+    clicks, owners, rng = lesson.corpus.clicks, lesson.corpus.owners(), lesson.rng
+    cumulative = np.cumsum(lesson.counts**NOISE_POWER)
+    # Popularity is given, so the towers learn only taste. The negatives' log chance is taken off.
+    offsets = np.log((lesson.counts + 0.5) / np.maximum(lesson.counts, 1) ** NOISE_POWER)
+    while True:
+        firsts = rng.integers(1 - BLOCK, len(clicks), (BLOCKS, 1))
         places = firsts + np.arange(-HISTORY, BLOCK + HISTORY)
-        items = corpus.clicks.take(places, mode="clip")
-        units = np.where(
-            (places >= 0) & (places < len(owners)), owners.take(places, mode="clip"), -1
-        )
+        items, units = clicks.take(places, mode="clip"), owners.take(places, mode="clip")
+        units[(places < 0) | (places >= len(clicks))] = -1
         negatives = cumulative.searchsorted(rng.random(NEGATIVES) * cumulative[-1])
         targets = np.concatenate([items[:, HISTORY:-HISTORY].ravel(), negatives])
         rows = {"query": parts[items.ravel()], "target": parts[targets]}
-        rate = RATE * min(1, 2 * (1 - step / steps))
-        tables, squares = _step(tables, squares, rows, units, offsets[targets], rate)
-    final = {tower: np.asarray(table) for tower, table in tables.items()}
-    state = {f"item_{tower}": table[:size] for tower, table in final.items()}
-    state |= {f"token_{tower}": table[size:-1] for tower, table in final.items()}
-    queries, following = (t[:size] + side.means() @ t[size:-1] for t in final.values())
-    return Learned(following, queries, following, bias, state["token_target"], state)
+        yield rows, units, offsets[targets].astype(np.float32)
 
 
 def _parts(side: Side) -> Rows:
@@ -81,14 +87,15 @@ def _parts(side: Side) -> Rows:
 
 
 def _loss(vectors: Tables, units: jax.Array, offsets: jax.Array) -> jax.Array:
+    """A click is predicted from those on both sides of it, since clicks are scarce."""
     lag = np.arange(HISTORY, HISTORY + BLOCK)[:, None] - np.arange(BLOCK + 2 * HISTORY)
     near = (abs(lag) <= HISTORY) & (lag != 0)
-    band = near * RECENCY.take(abs(lag) - 1, mode="clip") * np.where(lag > 0, 1, LATER)
+    band = near * RECENCY.take(abs(lag) - 1, mode="clip")
     centres = units[:, HISTORY:-HISTORY, None]
     weights = band * ((centres == units[:, None]) & (centres >= 0))
     total = weights.sum(axis=-1, keepdims=True)
     history = vectors["query"].reshape(BLOCKS, BLOCK + 2 * HISTORY, -1)
-    query = (weights @ history / jnp.maximum(total, 1e-6) ** POOL).reshape(BLOCKS * BLOCK, -1)
+    query = (weights @ history / jnp.sqrt(total + 1e-9)).reshape(BLOCKS * BLOCK, -1)
     count = len(query)
     right = (query * vectors["target"][:count]).sum(axis=1) + offsets[:count]
     wrong = query @ vectors["target"][count:].T + offsets[count:]
@@ -115,6 +122,3 @@ def _step(
         pace = rate / jnp.sqrt(squares[tower][parts])
         tables[tower] = tables[tower].at[parts].add(-pace[..., None] * slope)
     return tables, squares
-
-
-POOL = 0.5

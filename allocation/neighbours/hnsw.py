@@ -1,5 +1,6 @@
 """A hierarchical navigable small world graph (Malkov and Yashunin, 2018), from faiss."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Hnsw(Index):
         self, metric: Metric, arrays: Arrays, graph: Any, effort: int = 16, recall: float = 0
     ) -> None:
         super().__init__(metric, arrays, effort, recall)
+        if graph.d != self.vectors.shape[1] or graph.ntotal != len(self.vectors):
+            raise ValueError(f"{_FILE} belongs to other vectors.")
         self.graph = graph
         self.faiss = require("faiss", "HNSW search")
 
@@ -52,9 +55,16 @@ class Hnsw(Index):
         self.faiss.write_index(self.graph, str(folder / _FILE))
 
     def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
-        options = self.faiss.SearchParametersHNSW()
-        options.efSearch = max(self.effort, k)
-        scores, rows = self.graph.search(query[None], k, params=options)
-        if rows[0, -1] < 0:
+        # faiss's own wrapper checks again what is known here, and adds a fifth to the time.
+        query, pointer = np.ascontiguousarray(query), self.faiss.swig_ptr
+        scores, rows = np.empty(k, np.float32), np.empty(k, np.int64)
+        options = _options(max(self.effort, k))
+        self.graph.search_c(1, pointer(query), k, pointer(scores), pointer(rows), options)
+        if rows[-1] < 0:
             return None
-        return rows[0], -np.sqrt(scores[0]) if self.metric == "euclidean" else scores[0]
+        return rows, -np.sqrt(scores) if self.metric == "euclidean" else scores
+
+
+@lru_cache(1024)
+def _options(queue: int) -> Any:
+    return require("faiss", "HNSW search").SearchParametersHNSW(efSearch=queue)

@@ -39,6 +39,13 @@ def as_singles(values: ArrayLike, field: str) -> Singles:
 
 
 def as_vector(values: ArrayLike, size: int) -> Singles:
+    # The usual case first, since the full check takes a quarter as long as a search.
+    if (
+        isinstance(values, np.ndarray)
+        and (values.dtype, values.shape) == (np.float32, (size,))
+        and np.vdot(values, values) <= MAX_VALUE
+    ):
+        return values
     vector = as_singles(values, "vector")
     if vector.shape != (size,):
         raise PolicyError("vector", f"Give one list of {size} numbers, not of {vector.size}.")
@@ -75,7 +82,7 @@ class Index:
         query = self._query(vector)
         if k <= 0:
             return np.empty(0, np.int64), np.empty(0, np.float32)
-        if k < len(self) and (found := self._approximate(query, k)) is not None:
+        if k < len(self) and (found := self._approximate(query, int(k))) is not None:
             return found
         return self._exact(query, k)
 
@@ -92,7 +99,9 @@ class Index:
 
     def _query(self, vector: ArrayLike) -> Singles:
         query = as_vector(vector, self.vectors.shape[1])
-        return query / (float(query @ query) ** 0.5 or 1) if self.metric == "cosine" else query
+        return (
+            query / (float(np.vdot(query, query)) ** 0.5 or 1) if self.metric == "cosine" else query
+        )
 
     def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
         """Exactly `k` results, or None to fall back on exact search."""

@@ -32,7 +32,7 @@ class Lsh(Index):
         centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         points = vectors - centre
         if metric == "dot":
-            # One more coordinate makes all lengths equal, so the largest product is the least angle.
+            # One more coordinate evens the lengths, so the largest product is the least angle.
             squares = np.einsum("ij,ij->i", points, points)
             points = np.column_stack([points, np.sqrt(squares.max() - squares)])
         planes = unit_rows(rng.standard_normal((TABLES * bits, points.shape[1]))).T.copy()
