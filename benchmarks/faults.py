@@ -83,7 +83,7 @@ def _add_findings(report: Report, findings: Findings, acknowledged: int) -> None
     report.add("operations acknowledged", acknowledged)
     for name, counts in vars(findings.damage).items():
         report.add(name.replace("_", " "), counts.total(), at_most=0)
-    report.add("answers other than success or 503", len(findings.surprises), at_most=0)
+    report.add("answers other than success or 5xx", len(findings.surprises), at_most=0)
     report.add("units and views miscounted in the sums", findings.miscounted, at_most=0)
     report.add("sums unlike a rebuild", len(findings.unlike_a_rebuild), at_most=0)
     if problems := findings.problems():

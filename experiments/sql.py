@@ -12,6 +12,12 @@ from django.db import connection, transaction
 Params = Mapping[str, Any]
 T = TypeVar("T")
 
+# Has the server notice a machine that has vanished, whose locks it would hold for two hours.
+KEEPALIVES = """
+    SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '30s';
+"""
+
 
 class Lock(IntEnum):
     """What an advisory lock guards."""

@@ -4,12 +4,15 @@ import asyncio
 import os
 import select
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
 import psycopg
 from django.db import connection as django_connection
+
+from experiments.sql import KEEPALIVES
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
@@ -29,11 +32,29 @@ async def connect() -> Connection:
     connection = await psycopg.AsyncConnection.connect(
         **params, autocommit=True, prepare_threshold=1
     )
-    await connection.execute(_SETTINGS)
-    # Several times quicker than the default on long candidate lists, where the server has it.
-    with suppress(psycopg.errors.InvalidParameterValue):
-        await connection.execute("SET default_toast_compression = lz4")
+    with deadline(connection):
+        await connection.execute(KEEPALIVES + _SETTINGS)
+        # Several times quicker than the default on long candidate lists, where the server has it.
+        with suppress(psycopg.errors.InvalidParameterValue):
+            await connection.execute("SET default_toast_compression = lz4")
     return connection
+
+
+@contextmanager
+def deadline(connection: Connection, seconds: float = 10) -> Iterator[None]:
+    """Fail what takes too long inside. A cancellation would wait for the server to answer."""
+    timer = asyncio.get_running_loop().call_later(seconds, _sever, connection)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _sever(connection: Connection) -> None:
+    if not connection.closed:
+        line = socket.socket(fileno=os.dup(connection.fileno()))
+        with line, suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
 
 
 async def until_readable(connection: Connection, wake: asyncio.Event, seconds: float) -> None:
@@ -62,16 +83,10 @@ class Link:
             self._connection = await connect()
         elif monotonic() - self._planned_at > _REPLAN_SECONDS:
             # A plan made for an empty table may pick the wrong index for a full one.
-            await self._connection.execute("DISCARD PLANS", prepare=False)
+            with deadline(self._connection):
+                await self._connection.execute("DISCARD PLANS", prepare=False)
             self._planned_at = monotonic()
         return self._connection
-
-    def sever(self) -> None:
-        """Fail the statement in progress. A cancellation would wait for the server to answer."""
-        if self._connection is not None and not self._connection.closed:
-            line = socket.socket(fileno=os.dup(self._connection.fileno()))
-            with line, suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import psycopg
 
-from experiments.serving.database import Connection, Link
+from experiments.serving.database import Connection, Link, deadline
 from experiments.serving.http import Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -107,11 +107,9 @@ class Lane(Generic[Job, Result]):
         return results
 
     async def _attempt(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
-        deadline = asyncio.get_running_loop().call_later(WRITE_SECONDS, link.sever)
-        try:
-            return await self._write(await link.get(), jobs)
-        finally:
-            deadline.cancel()
+        connection = await link.get()
+        with deadline(connection, WRITE_SECONDS):
+            return await self._write(connection, jobs)
 
 
 def _settle(future: asyncio.Future[Result], result: Result | Refusal) -> None:

@@ -10,7 +10,7 @@ import psycopg
 
 from experiments.notices import CHANNEL
 from experiments.serving import loading
-from experiments.serving.database import connect, until_readable
+from experiments.serving.database import connect, deadline, until_readable
 from experiments.serving.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,8 @@ class Watcher:
             try:
                 async with await connect() as connection:
                     connection.add_notify_handler(self._on_notice)
-                    await connection.execute(f"LISTEN {CHANNEL}")
+                    with deadline(connection):
+                        await connection.execute(f"LISTEN {CHANNEL}")
                     self._note(EVERYTHING, wait=True)
                     self.connected = True
                     while True:
@@ -79,7 +80,8 @@ class Watcher:
                         heard, self._heard = self._heard, asyncio.Event()
                         try:
                             # The server sends the notices that it holds before it answers.
-                            await connection.execute("SELECT")
+                            with deadline(connection):
+                                await connection.execute("SELECT")
                         finally:
                             heard.set()
             except (psycopg.Error, OSError) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from manyarms.database import connect, conninfo, major_version
+from manyarms.database import connect, conninfo, major_version, require_sessions
 from manyarms.errors import SetupError
 from manyarms.postgres.programs import programs_for
 
@@ -48,6 +48,7 @@ def _is_empty() -> bool:
 
 
 def _run(program: str, *arguments: str) -> None:
+    require_sessions()
     with connect() as connection:
         programs = programs_for(major_version(connection))
     # Arguments are visible to every user of the machine, so the password goes apart.

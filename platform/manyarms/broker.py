@@ -1,5 +1,7 @@
 """The database as Celery's broker: kombu's pgmq transport, on our connection settings."""
 
+import logging
+
 import psycopg
 from kombu.transport import pgmq as kombu_pgmq
 from pgmq import PGMQueue
@@ -9,8 +11,18 @@ from psycopg_pool import ConnectionPool
 from manyarms.celery import QUEUES
 from manyarms.database import conninfo
 
+logger = logging.getLogger(__name__)
+
 
 class Channel(kombu_pgmq.Channel):
+    def basic_ack(self, delivery_tag: str, multiple: bool = False) -> None:
+        try:
+            super().basic_ack(delivery_tag, multiple)
+        except psycopg.Error as error:
+            # Or it would count as in hand for ever, and the worker would take nothing more.
+            self.qos.ack(delivery_tag)
+            logger.warning("A task could not be taken off its queue, and may run again: %s", error)
+
     def _size(self, queue: str) -> int:
         # Waiting messages only, as other brokers count. Those a dead worker held are no backlog.
         return int(self.pgmq.metrics(self._queue_name(queue)).queue_visible_length)

@@ -1,5 +1,6 @@
 """The Celery app. `experiments.live.*` tasks have a queue and a worker to themselves."""
 
+import sys
 from typing import Any
 
 from celery import Celery
@@ -26,8 +27,15 @@ def _configuration() -> dict[str, Any]:
         "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
         "broker_pool_limit": 2,
-        **({"broker_url": settings.BROKER_URL} if settings.BROKER_URL else _database_broker()),
+        **(_other_broker(settings.BROKER_URL) if settings.BROKER_URL else _database_broker()),
     }
+
+
+def _other_broker(url: str) -> dict[str, Any]:
+    # An emulated acknowledgement that fails is never forgotten, and the worker takes nothing more.
+    redis = {"ack_emulation": False, "socket_connect_timeout": 5, "socket_timeout": 15}
+    is_redis = url.startswith(("redis", "sentinel"))
+    return {"broker_url": url, "broker_transport_options": redis if is_redis else {}}
 
 
 def _database_broker() -> dict[str, Any]:
@@ -54,5 +62,8 @@ def waiting_in(connection: Connection, queue: str) -> int:
         return 0  # Redis has no such thing as an empty queue.
 
 
+# Celery puts the working directory first, where a user's own `experiments` would hide ours.
+_path = sys.path.copy()
 app = Celery("manyarms")
+sys.path[:] = _path
 app.add_defaults(_configuration)

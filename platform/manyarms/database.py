@@ -38,6 +38,24 @@ def connect() -> psycopg.Connection:
     return connection
 
 
+def require_sessions() -> None:
+    """Refuse a pooler that lends a server for each transaction. Locks and notices would stray."""
+    with connect() as one, connect() as other:
+        one.autocommit = other.autocommit = True
+        # In turn, so that such a pooler either gives both one server or moves them about.
+        pairs = {(_server_of(one), _server_of(other)) for _ in range(8)}
+    if len(pairs) > 1 or any(mine == theirs for mine, theirs in pairs):
+        raise SetupError(
+            "DATABASE_URL names a pooler in transaction or statement mode. Manyarms needs whole "
+            "sessions for its locks and notices: set pool_mode = session in PgBouncer, "
+            "or name PostgreSQL itself."
+        )
+
+
+def _server_of(connection: psycopg.Connection) -> object:
+    return connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+
+
 def major_version(connection: psycopg.Connection) -> int:
     return connection.info.server_version // 10_000
 

@@ -60,7 +60,7 @@ def database(url: str) -> dict[str, Any]:
     if not url.startswith(("postgresql://", "postgres://")):
         raise SetupError(f"{problem}. Manyarms runs on PostgreSQL only.")
     try:
-        return dict(dj_database_url.parse(url, conn_health_checks=True))
+        return dict(dj_database_url.parse(url, engine="manyarms.backend"))
     except ValueError:
         raise SetupError(f"{problem}, with special characters percent-encoded.") from None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
+import psycopg
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_GET
 from kombu.exceptions import OperationalError
@@ -13,10 +14,14 @@ from prometheus_client.registry import Collector
 
 from experiments import sql
 from experiments.access.keys import key_of
+from experiments.access.tokens import digest_of
 from experiments.models import ApiKey
+from experiments.touches import LATEST
 from manyarms import latency
 from manyarms.celery import QUEUES, app, waiting_in
+from manyarms.database import conninfo
 
+PROBE_SECONDS = 5
 BACKLOG = {
     "manyarms_rollup_lag_seconds": "The age of the oldest change that results have not absorbed.",
     "manyarms_rollup_waiting_units": "Units waiting to be recomputed, rebuilds included.",
@@ -26,14 +31,21 @@ BACKLOG = {
 
 
 class SiteCollector(Collector):
+    def __init__(self, database_up: bool) -> None:
+        self.database_up = database_up
+
     def collect(self) -> Iterator[Metric]:
         yield _requests()
+        yield GaugeMetricFamily("manyarms_database_up", "Whether it answered.", self.database_up)
+        if not self.database_up:
+            return
         [figures] = sql.rows(
             """SELECT extract(epoch FROM clock_timestamp() - min(created_at)
                               FILTER (WHERE NOT bulk AND size > 0)),
                       sum(size), count(DISTINCT phase_id) FILTER (WHERE failed),
                       pg_database_size(current_database())
-               FROM touch"""
+               FROM touch WHERE due IS DISTINCT FROM %(parked)s""",
+            {"parked": LATEST},
         )
         for (name, meaning), figure in zip(BACKLOG.items(), figures, strict=True):
             yield GaugeMetricFamily(name, meaning, float(figure or 0))
@@ -65,10 +77,30 @@ def _queues() -> Iterator[Metric]:
     yield GaugeMetricFamily("manyarms_broker_up", "Whether it answered.", bool(depth.samples))
 
 
+def _is_database_up() -> bool:
+    """Django's pool would wait for longer than Prometheus does."""
+    try:
+        psycopg.connect(conninfo(), connect_timeout=PROBE_SECONDS).close()
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
+def _is_server_key(secret: str, database_up: bool) -> bool:
+    if database_up:
+        key = key_of(secret)
+        return key is not None and key.kind != ApiKey.Kind.BROWSER
+    from manyarms.asgi import application
+
+    known = application.snapshot.keys.get(digest_of(secret))
+    return known is not None and not known.browser
+
+
 @require_GET
 def metrics(request: HttpRequest) -> HttpResponse:
-    key = key_of(request.headers.get("Authorization", "").removeprefix("Bearer ").strip())
-    if key is None or key.kind == ApiKey.Kind.BROWSER:
+    secret = request.headers.get("Authorization", "").removeprefix("Bearer ").strip()
+    database_up = _is_database_up()
+    if not _is_server_key(secret, database_up):
         return HttpResponse(
             "Send a server key as `Authorization: Bearer KEY`.\n",
             content_type="text/plain",
@@ -76,5 +108,5 @@ def metrics(request: HttpRequest) -> HttpResponse:
             headers={"WWW-Authenticate": "Bearer"},
         )
     registry = CollectorRegistry()
-    registry.register(SiteCollector())
+    registry.register(SiteCollector(database_up))
     return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

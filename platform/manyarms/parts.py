@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -46,8 +47,13 @@ def run_web(host: str, port: int, workers: int) -> None:
 
 def _load_application() -> Any:
     exit_with_parent()
-    from manyarms.asgi import application
-
+    try:
+        from manyarms.asgi import application
+    except Exception:
+        # Granian gives up only on quick failures. It would retry a slow one for ever.
+        traceback.print_exc()
+        os.kill(os.getppid(), signal.SIGTERM)
+        raise SystemExit(1) from None
     return application
 
 

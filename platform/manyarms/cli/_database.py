@@ -33,8 +33,16 @@ def uses_database(function: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
-        from manyarms.runtime import database_ready
+        from manyarms.runtime import database_ready, private_cluster
 
+        cluster = private_cluster()
+        chosen = os.environ.get("MANYARMS_DATA_DIR")
+        if cluster and not chosen and not cluster.files.exists():
+            click.echo(
+                f"There is no site in {cluster.data_dir}, so a new one is being made. For a site "
+                "that you started elsewhere, run this in that folder, or give --data-dir.",
+                err=True,
+            )
         with database_ready():
             function(*args, **kwargs)
 

@@ -1,0 +1,1 @@
+"""Django's PostgreSQL backend, made to recover quickly from an outage."""
