@@ -19,7 +19,7 @@ NEW_UNIT_CLICKS = 3
 INTERESTS, INTEREST_PRIOR = 4, 5
 # The score is a sum of logarithms, with these weights and floors. They were tuned on KuaiRand.
 RATE_FLOOR, LIFT_FLOOR = 0.3, 0.3
-TOGETHER_WEIGHT, INTEREST_WEIGHT, SEGMENT_WEIGHT, EMBEDDING_WEIGHT = 1.5, 0.3, 1.5, 0.2
+TOGETHER_WEIGHT, INTEREST_WEIGHT, SEGMENT_WEIGHT, EMBEDDING_WEIGHT = 1.5, 0.3, 1.5, 0.6
 
 
 class Reader(Struct, gc=False):

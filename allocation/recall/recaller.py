@@ -1,7 +1,8 @@
 """Fills each channel's quota, and merges the channels into one list of candidates."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from allocation.recall.channels import Channels, Reader
 from allocation.recall.shelf import SEPARATOR, Shelf
 from allocation.recall.space import Space
 from allocation.recall.spec import LIST, MAX_CANDIDATES, RecallSpec
-from allocation.types import Arm, Floats
+from allocation.types import Arm, Floats, Ints
 
 # These have something for everyone, so they take the quotas that others cannot fill.
 FILLERS = ("trending", "popular", "new")
@@ -71,10 +72,8 @@ class Recaller:
 
     def opens(self, keys: Sequence[str]) -> list[float]:
         """When each may first be served, or NaN if it is no item."""
-        rows = self.shelf.keys.rows(keys)
-        times = np.full(len(keys), np.nan)
-        times[rows >= 0] = self.shelf.opens[rows[rows >= 0]]
-        pairs, changes = zip(keys, times.tolist(), strict=True), self.changes
+        times = self.shelf.opens_at(self.shelf.keys.rows(keys))
+        pairs, changes = zip(keys, times, strict=True), self.changes
         return [changes[key].opens if key in changes else time for key, time in pairs]
 
     def arms(self, keys: Sequence[str]) -> list[Arm]:
@@ -111,44 +110,53 @@ class _Picking:
         self.skipped = set(channels.reader.clicks if recaller.spec.skip_clicked else ())
         self.sources: dict[str, str] = {}
         self.rows: list[int] = []
+        self.tried: set[int] = set()
 
     def take(self, source: str, quota: int) -> None:
-        """Most quotas are filled from a short look, and a deeper one is made only if needed."""
-        wanted, depth = len(self.sources) + quota, 2 * quota + len(self.skipped)
-        if source == "embedding":
-            depth = quota + min(len(self.sources) + len(self.skipped), SPARE_NEIGHBOURS)
-        while True:
-            keys, rows = self._offers(source, depth)
-            self._add(source, keys, rows, wanted)
-            if len(self.sources) == wanted or len(keys) < depth or depth > 4 * MAX_CANDIDATES:
-                return
-            if source == "embedding" and self.sources:
-                return
-            depth *= 4
-
-    def _offers(self, source: str, depth: int) -> tuple[Sequence[str], np.ndarray]:
-        recaller, channels, table = self.recaller, self.channels, self.recaller.shelf.keys
-        keys: Sequence[str]
+        recaller, wanted = self.recaller, len(self.sources) + quota
+        depth = wanted + len(self.skipped)
         if source.startswith(LIST):
-            keys = self.lists.get(source.removeprefix(LIST), ())[:depth]
+            self._add_keys(source, self.lists.get(source.removeprefix(LIST), ()), wanted)
         elif source == "embedding":
-            space, query = recaller.space, channels.query
-            keys = space.nearest(query, depth) if space and query is not None else ()
+            space, query = recaller.space, self.channels.query
+            if space and query is not None:
+                depth = min(depth, quota + SPARE_NEIGHBOURS)
+                self._add_keys(source, space.nearest(query, depth), wanted)
         else:
-            rows = getattr(channels, source)(depth)
-            if source != "new" or not recaller.fresh:
-                return table.at(rows), rows
-            keys = [*recaller.fresh[:depth], *table.at(rows)]
-        return keys, table.rows(keys)
+            if source == "new" and recaller.fresh:
+                self._add_keys(source, recaller.fresh[: depth + len(self.passed)], wanted)
+            # A deeper look is needed only when many have been retired or withdrawn.
+            for count in (2 * depth, len(recaller.shelf)):
+                rows = getattr(self.channels, source)(count)
+                self._add_rows(source, rows, wanted)
+                if len(self.sources) == wanted or len(rows) < count:
+                    break
 
-    def _add(self, source: str, keys: Sequence[str], rows: np.ndarray, wanted: int) -> None:
+    @property
+    def passed(self) -> Collection[str]:
+        """A new item that the unit passed over makes way for the next, if there is other choice."""
+        return self.channels.reader.shown if len(self.recaller.quotas) > 1 else ()
+
+    def _add_rows(self, source: str, rows: Ints, wanted: int) -> None:
+        """Reading a key costs more than all the rest, so only those that are needed are read."""
+        untried = (row for row in rows.tolist() if row not in self.tried)
+        while lot := list(islice(untried, wanted - len(self.sources))):
+            some = np.array(lot)
+            self._add(source, self.recaller.shelf.keys.at(some), some, wanted)
+
+    def _add_keys(self, source: str, keys: Sequence[str], wanted: int) -> None:
+        if keys:
+            self._add(source, keys, self.recaller.shelf.keys.rows(keys), wanted)
+
+    def _add(self, source: str, keys: Sequence[str], rows: Ints, wanted: int) -> None:
         sources, changes, (now, barred, vouched) = self.sources, self.recaller.changes, self.limits
-        opens = np.full(len(keys), np.nan)
-        opens[rows >= 0] = self.recaller.shelf.opens[rows[rows >= 0]]
-        # A new item that was passed over makes way for the next.
-        passed = self.channels.reader.shown if source == "new" and sources else ()
-        for key, row, time in zip(keys, rows.tolist(), opens.tolist(), strict=True):
-            if key in sources or key in self.skipped or key in barred or key in passed:
+        passed = self.passed if source == "new" else ()
+        opens = self.recaller.shelf.opens_at(rows)
+        for key, row, time in zip(keys, rows.tolist(), opens, strict=True):
+            if key in passed:
+                continue
+            self.tried.add(row)
+            if key in sources or key in self.skipped or key in barred:
                 continue
             since = changes[key].opens if key in changes else time
             if since <= now or (math.isnan(since) and source.startswith(LIST) and key in vouched):

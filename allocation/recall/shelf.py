@@ -91,6 +91,11 @@ class Shelf:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def opens_at(self, rows: Ints) -> list[float]:
+        """NaN for the row -1."""
+        times = np.where(rows >= 0, self.opens[rows] if len(self) else 0, np.nan)
+        return list(times.tolist())
+
     def summed(self, rows: Ints, values: Singles) -> tuple[Ints, Singles]:
         """The distinct rows, and the sum of each one's values. Far quicker than sorting."""
         places = np.arange(len(rows), dtype=np.int32)
