@@ -6,10 +6,10 @@ from allocation.spec import settings_of
 from experiments.learning.current import policy_of
 from experiments.models import Bucket, Experiment
 from experiments.ranking.models import RankerVersion
+from experiments.ranking.preferences import preferences_of
 from experiments.ranking.services import jobs_of, ready
 from experiments.ranking.serving import serving_version
-from experiments.ranking.shapes import DuelingView, ModelView, Preference, Rankers, VersionView
-from experiments.ranking.verdicts import preference_of
+from experiments.ranking.shapes import DuelingView, ModelView, Rankers, VersionView
 from experiments.services.errors import Refused
 
 MOVES_SHOWN = 20
@@ -21,10 +21,6 @@ def rankers_of(experiment: Experiment) -> Rankers:
         [_dueling_view(bucket) for bucket in experiment.buckets.filter(policy__name="dueling")],
         preferences_of(experiment),
     )
-
-
-def preferences_of(experiment: Experiment) -> list[Preference]:
-    return [preference_of(one) for one in experiment.buckets.filter(policy__name="interleave")]
 
 
 def version_view(version: RankerVersion) -> VersionView:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import cast
 
 import msgspec
+from django.db import transaction
 from django.db.models import F, OuterRef, Q, Subquery
 from django.utils import timezone
 
@@ -12,9 +13,11 @@ from allocation.spec import settings_of
 from experiments import sql
 from experiments.measuring.reading import test_phase
 from experiments.measuring.results import REST
+from experiments.measuring.rollup import mark_due
 from experiments.measuring.shapes import Decided
 from experiments.models import Bucket, Metric, Result, Series
 from experiments.ranking.models import Interleaving
+from experiments.ranking.preferences import headline_for, preference_of
 from experiments.ranking.shapes import Preference, Side
 from experiments.stats import Method
 from experiments.stats.paired import Pairs, compare_paired
@@ -58,7 +61,7 @@ def judge(bucket: Bucket) -> None:
     with sql.snapshot():
         phase, metric = test_phase(bucket.experiment), bucket.experiment.metrics.all()[0]
         series = Series.objects.filter(phase=phase, metric=metric.key).first() if phase else None
-        if series is None or not series.built:
+        if phase is None or series is None or not series.built:
             return
         found = _measured(bucket, metric, series)
     found.as_of = now
@@ -74,19 +77,12 @@ def judge(bucket: Bucket) -> None:
         found.decided = Decided(at=now, units=found.units, **figures)
     rest = timedelta(seconds=REST * (time.monotonic() - began))
     fields = {"question": question, "data": msgspec.to_builtins(found), "computed_at": now}
-    Interleaving.objects.update_or_create(
-        bucket=bucket, defaults=fields | {"rest_until": timezone.now() + rest}
-    )
-
-
-def preference_of(bucket: Bucket) -> Preference:
-    settings, metric = settings_of(bucket.policy), bucket.experiment.metrics.all()[0]
-    names = [settings["baseline"], settings["variant"]]
-    stored = Interleaving.objects.filter(bucket=bucket).first()
-    if stored and stored.question[:2] == names:
-        return msgspec.convert(stored.data, Preference)
-    baseline, variant = map(Side, names)
-    return Preference(bucket=bucket.key, metric=metric.key, baseline=baseline, variant=variant)
+    old, new = headline_for(preference_of(bucket)), headline_for(found)
+    with transaction.atomic():
+        fields["rest_until"] = timezone.now() + rest
+        Interleaving.objects.update_or_create(bucket=bucket, defaults=fields)
+        if (old.sentence, old.next_step) != (new.sentence, new.next_step):
+            mark_due(phase.pk, now)
 
 
 def _measured(bucket: Bucket, metric: Metric, series: Series) -> Preference:

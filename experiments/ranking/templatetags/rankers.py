@@ -3,11 +3,12 @@
 from django import template
 
 from experiments.models import Experiment
-from experiments.ranking.reading import preferences_of
+from experiments.ranking.preferences import headline_for, preferences_of
 from experiments.ranking.shapes import Preference, Side
 
 register = template.Library()
 register.filter("preferences", preferences_of)
+register.filter("headline", headline_for)
 
 
 @register.filter
