@@ -1,13 +1,15 @@
 # From the repository's top: docker build -f deploy/Dockerfile -t manyarms .
-FROM python:3.13-slim AS build
+FROM python:3.13-slim-trixie AS build
+# Without ml the image is far smaller, but cannot train embeddings or rankers.
+ARG EXTRAS=redis,ml
 RUN pip install --no-cache-dir uv
 COPY . /source
 WORKDIR /source
 RUN uv venv /opt/manyarms \
     && uv pip install --python /opt/manyarms --compile-bytecode \
-        --constraint requirements.txt ".[redis]"
+        --constraint requirements.txt ".[$EXTRAS]"
 
-FROM python:3.13-slim
+FROM python:3.13-slim-trixie
 # PostgreSQL's programs run the private database, and backups of any other.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends postgresql \

@@ -18,6 +18,8 @@ x-part: &part
     MANYARMS_SECRET_KEY: ${MANYARMS_SECRET_KEY:?}
     MANYARMS_SITE_URL: ${MANYARMS_SITE_URL:-http://127.0.0.1:8000}
     MANYARMS_SMTP_URL: ${MANYARMS_SMTP_URL:-}
+    # An s3:// address, since the containers share no folder. Pass on its AWS_ settings too.
+    MANYARMS_ARCHIVE: ${MANYARMS_ARCHIVE:-}
     MANYARMS_LOG_FORMAT: json
 
 services:

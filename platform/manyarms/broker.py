@@ -1,6 +1,7 @@
 """The database as Celery's broker: kombu's pgmq transport, on our connection settings."""
 
 import logging
+import warnings
 
 import psycopg
 from kombu.transport import pgmq as kombu_pgmq
@@ -12,6 +13,9 @@ from manyarms.celery import QUEUES
 from manyarms.database import conninfo
 
 logger = logging.getLogger(__name__)
+
+# kombu hides this with catch_warnings, which other threads can undo.
+warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
 
 
 class Channel(kombu_pgmq.Channel):

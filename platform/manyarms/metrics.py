@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 import psycopg
+from asgiref.sync import async_to_sync
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_GET
 from kombu.exceptions import OperationalError
@@ -16,6 +17,7 @@ from experiments import sql
 from experiments.access.keys import key_of
 from experiments.access.tokens import digest_of
 from experiments.models import ApiKey
+from experiments.serving.database import deadline
 from experiments.touches import LATEST
 from manyarms import latency
 from manyarms.celery import QUEUES, app, waiting_in
@@ -77,10 +79,15 @@ def _queues() -> Iterator[Metric]:
     yield GaugeMetricFamily("manyarms_broker_up", "Whether it answered.", bool(depth.samples))
 
 
-def _is_database_up() -> bool:
+@async_to_sync
+async def _is_database_up() -> bool:
     """Django's pool would wait for longer than Prometheus does."""
     try:
-        psycopg.connect(conninfo(), connect_timeout=PROBE_SECONDS).close()
+        async with await psycopg.AsyncConnection.connect(
+            conninfo(), connect_timeout=PROBE_SECONDS, autocommit=True
+        ) as connection:
+            with deadline(connection, PROBE_SECONDS):
+                await connection.execute("SELECT")
     except psycopg.OperationalError:
         return False
     return True

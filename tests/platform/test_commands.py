@@ -1,3 +1,4 @@
+import os
 import re
 import socket
 import subprocess
@@ -89,3 +90,10 @@ def test_the_secret_and_the_database_are_private(site):
 
 def test_commits_are_durable(site):
     assert site.sql("SHOW fsync") == site.sql("SHOW synchronous_commit") == [("on",)]
+
+
+def test_a_users_own_modules_in_the_working_directory_stay_off_the_path(tmp_path):
+    script = "import os, sys, manyarms.celery; print(os.getcwd() in sys.path)"
+    env = os.environ | {"DJANGO_SETTINGS_MODULE": "manyarms.settings"}
+    command = [sys.executable, "-P", "-c", script]
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True) == "False\n"

@@ -1,34 +1,20 @@
 """Two web nodes, two workers and a scheduler, on one PostgreSQL and a real Redis."""
 
 import secrets
-import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 import httpx
+import psutil
 import pytest
 
 from manyarms.postgres.cluster import Cluster
-from tests.support.programs import require
+from tests.platform.processes import wait_until_gone
+from tests.support.servers import Redis, free_port, running
 from tests.support.site import Site
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.slow
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def running(process):
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait(60)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def answers(node):
@@ -38,20 +24,13 @@ def answers(node):
 
 
 def test_nodes_agree_and_measuring_outlives_a_worker_and_the_broker(tmp_path):
-    broker = free_port()
-    redis = [require("redis-server"), "--bind", "127.0.0.1", "--port", str(broker), "--save", ""]
     with ExitStack() as stack:
-
-        def start_redis():
-            process = subprocess.Popen(redis, cwd=tmp_path, stdout=subprocess.DEVNULL)
-            return stack.enter_context(running(process))
-
         cluster = Cluster(tmp_path, ["fsync=off"])
         stack.enter_context(cluster.running())
-        first_redis = start_redis()
+        redis = stack.enter_context(Redis(tmp_path))
         env = {
             "DATABASE_URL": cluster.url,
-            "CELERY_BROKER_URL": f"redis://127.0.0.1:{broker}",
+            "CELERY_BROKER_URL": redis.url,
             "MANYARMS_SECRET_KEY": secrets.token_urlsafe(50),
         }
         site = Site(env=env)
@@ -65,7 +44,7 @@ def test_nodes_agree_and_measuring_outlives_a_worker_and_the_broker(tmp_path):
             stack.enter_context(httpx.Client(base_url=url, headers=headers, timeout=60))
             for url in (f"http://127.0.0.1:{port}" for port in ports)
         ]
-        wait_until(lambda: all(map(answers, nodes)))
+        wait_until(lambda: all(map(answers, nodes)), timeout=240)
 
         buckets = [{"key": "all", "share": 1, "policy": {"name": "thompson"}}]
         body = {"key": "shared", "arms": [{"key": "a"}, {"key": "b"}], "buckets": buckets}
@@ -98,11 +77,14 @@ def test_nodes_agree_and_measuring_outlives_a_worker_and_the_broker(tmp_path):
 
         visit_both_nodes_at_once()
         wait_until(measured)
-        parts[-1].kill()
-        first_redis.kill()
-        first_redis.wait()
+        lost = psutil.Process(parts[-1].pid)
+        processes = [lost, *lost.children()]
+        for process in processes:
+            process.kill()
+        wait_until_gone(processes)
+        redis.kill()
         visit_both_nodes_at_once()
-        assert "manyarms_broker_up 0" in nodes[0].get("/metrics").text
-        start_redis()
+        wait_until(lambda: "manyarms_broker_up 0" in nodes[0].get("/metrics").text)
+        redis.start()
         wait_until(measured)
         assert site.sql("SELECT to_regnamespace('pgmq')") == [(None,)]

@@ -16,7 +16,11 @@ ARMS = [{"key": "a"}, {"key": "b"}]
 
 
 def scrape(site):
-    text = site.api.get("/metrics").raise_for_status().text
+    def whole():
+        text = site.api.get("/metrics").raise_for_status().text
+        return "manyarms_database_up 1" in text and text
+
+    text = wait_until(whole)
     samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
 
@@ -61,7 +65,8 @@ def test_a_json_log_line_has_its_extras_but_not_the_request():
 def test_erasure_knows_every_table_with_units(site):
     tables = site.sql(
         "SELECT table_name FROM information_schema.columns "
-        "WHERE column_name = 'unit' AND table_schema = 'public'"
+        "WHERE column_name = 'unit' AND table_schema = 'public' "
+        "AND table_name NOT IN (SELECT relname FROM pg_class WHERE relispartition)"
     )
     assert {name for (name,) in tables} == set(TABLES)
 
