@@ -27,6 +27,12 @@ class Channel(kombu_pgmq.Channel):
             self.qos.ack(delivery_tag)
             logger.warning("A task could not be taken off its queue, and may run again: %s", error)
 
+    def _new_queue(self, queue: str, **kwargs: object) -> None:
+        """`migrate` makes the queues. kombu would do so again at each count, under a table lock."""
+
+    def _maybe_enable_notify(self, queue: str, queue_name: str | None = None) -> None:
+        self.connection._register_notify_queue(self._queue_name(queue))
+
     def _size(self, queue: str) -> int:
         # Waiting messages only, as other brokers count. Those a dead worker held are no backlog.
         return int(self.pgmq.metrics(self._queue_name(queue)).queue_visible_length)

@@ -1,6 +1,7 @@
 """Samples of what must stay flat under steady traffic."""
 
 from collections import Counter
+from math import inf
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -37,7 +38,7 @@ def sample(rig):
         "tables": dict(sizes),
         "dead rows": dead,
         "connections": connections,
-        "queue": max(one.value for one in metrics["manyarms_queue_depth"]),
+        "queue": max((one.value for one in metrics.get("manyarms_queue_depth", ())), default=inf),
         "lag": metrics["manyarms_rollup_lag_seconds"][0].value,
     }
 

@@ -37,6 +37,13 @@ def test_metrics_count_requests_and_show_the_backlog(site):
     assert {("manyarms_queue_depth", "live"), ("manyarms_rollup_lag_seconds",)} <= set(after)
 
 
+def test_counting_a_queue_does_not_redefine_it(site):
+    triggers = "SELECT oid FROM pg_trigger WHERE tgrelid = 'pgmq.q_live'::regclass"
+    before = site.sql(triggers)
+    scrape(site)
+    assert site.sql(triggers) == before != []
+
+
 def test_metrics_need_a_key_that_is_not_public(site):
     assert httpx.get(f"{site.url}/metrics", trust_env=False).status_code == 401
     with site.client("browser") as browser:
