@@ -101,7 +101,7 @@ def _ranked(scores: NDArray[Any], among: NDArray[np.bool_]) -> Ints:
     return rows[best(scores[rows], RANKED)]
 
 
-def _top(groups: Ints, scores: NDArray[Any], count: int) -> Ints:
+def _top(groups: NDArray[Any], scores: NDArray[Any], count: int) -> Ints:
     """The places of each group's highest scores, in order. `groups` must be sorted."""
     kept = np.ones(len(groups), bool)
     ends = np.append(0, np.bincount(groups).cumsum())
@@ -143,7 +143,7 @@ def _together(
     audiences, lengths = clicked.T.tocsr(), np.diff(clicked.indptr)
     counts, pairs = np.diff(audiences.indptr), (audiences @ lengths).cumsum()
     chance = (counts + ITEM_PRIOR) * pairs[-1:] / max(clicked.nnz, 1) ** 2
-    per_item = min(PER_ITEM, MAX_PAIRS // max(np.count_nonzero(counts), 1) + 1)
+    per_item = min(PER_ITEM, MAX_PAIRS // max(int(np.count_nonzero(counts)), 1) + 1)
     cuts = np.flatnonzero(np.diff(pairs // PAIRS_AT_ONCE)) + 1
     parts = []
     for start, end in zip([0, *cuts], [*cuts, len(counts)], strict=True):

@@ -31,7 +31,7 @@ def clusters_of(
             label, distance = _k_means(embedding.vectors, known)
     sizes = np.bincount(label[label >= 0])
     cluster, centres = np.full(len(keys), -1, np.int32), []
-    largest = best(sizes.astype(np.float32), min(MAX_CLUSTERS, np.count_nonzero(sizes)))
+    largest = best(sizes.astype(np.float32), min(MAX_CLUSTERS, int(np.count_nonzero(sizes))))
     for number, chosen in enumerate(largest.tolist()):
         members = np.flatnonzero(label == chosen)
         cluster[members] = number

@@ -5,7 +5,7 @@ import time
 from datetime import datetime, timedelta
 
 import msgspec
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Case, F, Value, When
 from django.utils import timezone
 
@@ -44,6 +44,8 @@ def compute_due(*, rested: bool = True) -> None:
                 try:
                     _compute(phase_id, lease)
                 except Exception as error:
+                    if not connection.is_usable():
+                        raise  # A lost connection is not this experiment's fault.
                     logger.exception("The results of phase %s failed", phase_id)
                     record_failure(phase_id, error)
 

@@ -113,6 +113,8 @@ def _add_policy(phase: Phase, result: BucketResult, bucket: Bucket) -> None:
     if bucket.recall:
         policy.add_arms(policy.table.unlisted)  # So that this copy describes the recalled items.
     result.model = policy.describe()
+    if bucket.recall:
+        return  # Users are offered different items, so no even split or best item exists.
     rates = [arm.ctr for arm in result.arms if arm.ctr is not None]
     if len(rates) > 1 and result.clicks is not None and result.arm_count == len(result.arms):
         result.clicks_gained = result.clicks - result.impressions * sum(rates) / len(rates)

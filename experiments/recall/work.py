@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 MAX_CLICKS, MAX_PROFILES = 5_000_000, 200_000
 # A shelf rests this many times as long as it took, so building takes little of the worker.
 REST, SHORTEST_REST = 20, 15.0
+QUICK_BYTES = 8 * 2**20
 
 
 def build_due() -> None:
@@ -76,7 +77,7 @@ def _build(shelf: Shelf) -> None:
         _catalogue(project, recipe),
         clicks,
         recipe.half_life_seconds,
-        version and current.opened(version),
+        current.opened(version) if version else None,
         lambda done: row.update(progress=0.3 + 0.6 * done),
     )
     with tempfile.TemporaryDirectory() as scratch:
@@ -86,7 +87,8 @@ def _build(shelf: Shelf) -> None:
     with transaction.atomic():
         now = timezone.now()
         row.update(artifact=artifact, read_to=read_to, inputs=inputs, figures=figures, built_at=now)
-        tell_servers(project, wait=False)
+        # Whoever asked for it expects it at once, if that holds requests up only for a moment.
+        tell_servers(project, wait=shelf.due_at is None and artifact.size < QUICK_BYTES)
 
 
 def _catalogue(project_id: int, recipe: Recipe) -> Catalogue:
