@@ -85,7 +85,7 @@ def load(site, key, units, events):
 
 def rebuild(site, key, units):
     """The seconds from asking for a rebuild until the results show every unit."""
-    fresh = """SELECT FROM experiments_experiment e JOIN experiments_phase p ON p.id = e.phase_id
+    fresh = """SELECT 1 FROM experiments_experiment e JOIN experiments_phase p ON p.id = e.phase_id
         JOIN experiments_series s ON s.phase_id = p.id AND s.rebuilds = p.rebuilds
         WHERE e.key = %s AND s.units_built = %s"""
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from django.db import connection
 from django.utils import timezone
 
 from experiments import sql
@@ -54,6 +55,8 @@ def _round(paced: bool) -> bool:
             if outcome and outcome.changed and outcome.phase.experiment.sticky:
                 sticky.learn(outcome.phase.experiment_id)
         except Exception as error:
+            if connection.connection is None or not connection.is_usable():
+                raise  # Not this experiment's fault, so it need not wait for a retry.
             # One experiment's trouble must not stop the others. Its touches wait for a retry.
             logger.exception("The roll-up of phase %s failed", phase_id)
             record_failure(phase_id, error)

@@ -89,7 +89,7 @@ def test_killed_archiving_to_s3_refuses_and_loses_no_late_event(s3, tmp_path, mo
                 doomed = site.spawn("archive", "run")
                 try:
                     wait_until(lambda: site.sql(BLOCKED), timeout=240)
-                    wait_until(lambda: site.sql("SELECT FROM late_row"))
+                    wait_until(lambda: site.sql("SELECT 1 FROM late_row"))
                 finally:
                     doomed.kill()
                     doomed.wait()

@@ -175,7 +175,7 @@ def test_erasure_reaches_the_archive_and_the_sums_and_keeps_no_trace(folder, mod
     assert len(list(folder.rglob("*.parquet"))) == LogFile.objects.count()
     assert equals_a_rebuild(run)
     for table in erasure.TABLES:
-        assert not sql.rows(f"SELECT FROM {table} WHERE unit IN ('u-2', 'u-3', 'u-4')"), table
+        assert not sql.rows(f"SELECT 1 FROM {table} WHERE unit IN ('u-2', 'u-3', 'u-4')"), table
     restoring.bring_back(other.experiment, COMMAND_LINE)
     assert sum("u-2" in row for row in logged()) == 1, "another project's u-2 is someone else"
 
