@@ -56,7 +56,7 @@ def vectors(version_id: int, keys: Sequence[str]) -> Matrix:
 def vectors_in(version: Version, keys: Sequence[str]) -> Matrix:
     """A row for each key, of zeros if it has no vector."""
     matrix = opened(version).vectors_of(keys)
-    if len(missing := np.flatnonzero(~matrix.any(axis=1))):
+    if missing := np.flatnonzero(~matrix.any(axis=1)).tolist():
         found = sql.rows(
             """SELECT key, vector FROM items_latevector
             WHERE version_id = %(version)s AND key = ANY(%(keys)s::text[])""",

@@ -36,11 +36,13 @@ CHECKING_SHARE = 0.25
 
 
 class Loaded(Struct):
+    """`text_features` were not read as numbers, which one stray cell is enough to cause."""
+
     rows: int
     added: int
     updated: int
-    columns: list[str]
     unread: list[str]
+    text_features: list[str] = []
 
 
 def load_items(
@@ -49,12 +51,15 @@ def load_items(
     """The whole file is checked first. It is then stored in lots, so that no lock is held long."""
     names = table.names([spec.key])
     columns = _columns(spec, names)
-    read = {fold(column.name): column.name for column in columns.values()}
-    loaded = Loaded(0, 0, 0, list(read.values()), [n for n in names if fold(n) not in read])
+    read = {fold(column.name) for column in columns.values()}
+    loaded = Loaded(0, 0, 0, [name for name in names if fold(name) not in read])
     with TemporaryFile() as checked:
-        keys, sizes = [], []
-        for rows, items in _lots(table, columns, spec.features):
-            keys.append(pl.DataFrame({ROW: rows, "key": [item.key for item in items]}))
+        keys: list[pl.DataFrame] = []
+        sizes: list[int] = []
+        for lot, items in _lots(table, columns, spec.features):
+            if not sizes:
+                loaded.text_features = [n for n in spec.features if lot[f"={n}"].dtype == pl.String]
+            keys.append(pl.DataFrame({ROW: lot[ROW], "key": [item.key for item in items]}))
             sizes.append(checked.write(msgspec.msgpack.encode(items)))
             progress(CHECKING_SHARE * table.progress)
         _require_distinct(table, pl.concat(keys))
@@ -106,7 +111,7 @@ def _columns(spec: ItemsFile, names: list[str]) -> dict[str, Column]:
 
 def _lots(
     table: Table, columns: dict[str, Column], features: list[str]
-) -> Iterator[tuple[pl.Series, list[PackedItem]]]:
+) -> Iterator[tuple[pl.DataFrame, list[PackedItem]]]:
     size = 0
     for batch in table.batches(columns):
         blanks = [pl.col(n).fill_null(pl.lit(BLANK[n])) for n in BLANK if n in columns]
@@ -123,7 +128,7 @@ def _lots(
             items = _checked(table, lot[ROW], fields, columns)
             if "vector" in columns:
                 size = _add_vectors(table, lot, items, size, columns["vector"])
-            yield lot[ROW], items
+            yield lot, items
 
 
 def _checked(

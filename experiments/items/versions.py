@@ -14,7 +14,8 @@ from experiments.notices import notify
 
 # LinUCB's cost grows with the square of this.
 FEATURES = 16
-SAMPLE = 20_000
+# The most vectors, and the most numbers in them, that the projection is worked out from.
+SAMPLE, SAMPLE_NUMBERS = 20_000, 5_000_000
 # The share of the old features' variance that the new must reproduce, or models are refitted.
 AGREEMENT = 0.9
 # Versions whose files stay, for processes that are still loading them, and whose figures stay.
@@ -26,7 +27,8 @@ def publish(version: Version, job: Job, sequences: Artifact | None) -> None:
     trained, old = current.opened(version), version.embedding.current
     version.dimensions, version.items = trained.dimensions, len(trained.keys)
     version.figures |= {name: trained.summary()[name] for name in ("index", "recall")}
-    rows = np.random.default_rng(0).permutation(version.items)[:SAMPLE]
+    count = min(SAMPLE, SAMPLE_NUMBERS // version.dimensions)
+    rows = np.random.default_rng(0).permutation(version.items)[:count]
     sample = np.array(trained.vectors[rows])
     basis = np.linalg.svd(sample, full_matrices=len(sample) < FEATURES).Vh[:FEATURES].T
     carried: list[LateVector] = []

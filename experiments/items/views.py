@@ -144,7 +144,7 @@ def _save_item(request: ProjectRequest, data: dict[str, Any]) -> object:
 
 def _form_for_method(request: ProjectRequest, form: forms.Embedding) -> HttpResponse:
     """The form again, as it was filled in, with the fields of the method now chosen."""
-    form.initial |= request.POST.dict()
+    form.initial.update(request.POST.dict())
     form.is_bound = False
     return render(request, "items/embedding_fields.html", {"form": form})
 

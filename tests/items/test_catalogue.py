@@ -72,6 +72,7 @@ def test_a_file_is_stored_in_lots_and_loading_it_again_changes_nothing(api, uplo
     options = {"key": "id", "features": ["minutes", "author"], "timezone": "Asia/Shanghai"}
     job = upload(gzip.compress(text.encode()), **options)
     assert (job.error, job.result["added"], job.result["unread"]) == ("", 3, ["note"])
+    assert job.result["text_features"] == ["author"]
     first, blank, third = api("GET", "items").json()["results"]
     assert first == {
         "key": "007",
@@ -127,3 +128,11 @@ def test_the_pages_show_and_edit_an_item(api, admin):
     assert admin.post("/p/news/items/one?key=..", form | {"categories": "", "retired": "on"}).url
     changed = {"key": "..", "tags": ["a, b"], "categories": [], "retired": True}
     assert api("GET", "items").json()["results"] == [FULL | changed]
+
+
+def test_the_upload_page_starts_a_job_and_reports_on_it(api, admin, run_jobs):
+    file = SimpleUploadedFile("items.csv", b"id,title,<i>\n1,One,x\n")
+    started = admin.post("/p/news/items/upload", {"file": file, "key": "id"})
+    run_jobs()
+    assert "not read: &lt;i&gt;" in admin.get(started.url).text
+    assert keys(api) == ["1"]

@@ -50,5 +50,7 @@ def command(file: Path, project: str | None, **options: Any) -> None:
             progress=lambda share: bars.update(bar, completed=share),
         )
     click.echo(f"Read {done.rows:,} items: {done.added:,} added, {done.updated:,} changed.")
+    if done.text_features:
+        click.echo(f"Features read as text, not as numbers: {listed(done.text_features)}.")
     if done.unread:
         click.echo(f"Columns that were not read: {listed(done.unread)}.")
