@@ -14,7 +14,9 @@ from django.utils.safestring import SafeString
 
 from allocation import POLICIES
 from experiments.dashboard import figures, library
+from experiments.dashboard.cautions import cautions_of
 from experiments.dashboard.charts.theme import PAGE, Spec, themed
+from experiments.measuring.shapes import Results
 from experiments.models import Experiment
 
 register = template.Library()
@@ -71,6 +73,11 @@ def notice(text: object, level: str = "info") -> SafeString:
 
 
 @register.simple_tag
+def cautions(experiment: Experiment, results: Results) -> SafeString:
+    return format_html_join("", "{}", ([notice(*one)] for one in cautions_of(experiment, results)))
+
+
+@register.simple_tag
 def chart(spec: Spec, name: str, description: str) -> SafeString:
     """`name` is unique on the page, and `description` is what a screen reader says."""
     return format_html(
@@ -93,6 +100,24 @@ def field(bound: BoundField) -> dict[str, Any]:
 @register.inclusion_tag("components/fields.html")
 def fields(form: BaseForm) -> dict[str, Any]:
     return {"form": form}
+
+
+@register.inclusion_tag("components/short_form.html")
+def short_form(form: BaseForm, *usual: str) -> dict[str, Any]:
+    """The usual fields, and the rest folded away unless one is set or wrong."""
+    rest = [one for one in form if one.name not in usual]
+    return {
+        "form": form,
+        "first": [form[name] for name in usual],
+        "rest": rest,
+        "open": any(one.errors or _is_set(one) for one in rest),
+    }
+
+
+def _is_set(one: BoundField) -> bool:
+    choices = getattr(one.field, "choices", None)
+    default = one.field.prepare_value(one.field.initial) or (choices[0][0] if choices else "")
+    return str(one.value() or default) != str(default)
 
 
 @register.inclusion_tag("components/copyable.html")

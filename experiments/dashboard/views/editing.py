@@ -131,5 +131,5 @@ def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
             (stages if error.field.startswith("stages") else form).refuse(error)
         else:
             return to_experiment(experiment)
-    context = {"experiment": experiment, "form": form, "stages": stages, "headline": headline}
-    return render(request, "dashboard/roll_out.html", context)
+    context = {"experiment": experiment, "form": form, "stages": stages, "results": results}
+    return render(request, "dashboard/roll_out.html", context | {"headline": headline})
