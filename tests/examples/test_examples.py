@@ -1,0 +1,93 @@
+"""Each example, run as its README says, against a real site and mail server.
+
+The site salts its own draws, so these assert only what the examples' strong effects make certain.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.mailbox import Mailbox, text_of
+from tests.support.site import Site
+
+ROOT = Path(__file__).resolve().parents[2]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture(scope="module")
+def mailbox():
+    with Mailbox() as mailbox:
+        yield mailbox
+
+
+@pytest.fixture(scope="module")
+def site(mailbox):
+    with Site(env={"MANYARMS_SMTP_URL": f"smtp://127.0.0.1:{mailbox.port}"}) as site:
+        yield site
+
+
+def attempt(site, key, example, *arguments):
+    command = [sys.executable, "-m", f"examples.{example}", "--url", site.url, *arguments]
+    env = site.env | {"ADMIN_KEY": key}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=1100)
+
+
+def run(site, *arguments):
+    done = attempt(site, site.key("admin"), *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+def get(site, path):
+    return site.api.get(f"/api/v1/{path}").raise_for_status().json()
+
+
+def test_the_headline_bandit_rolls_itself_out(site):
+    earlier = {"key": "example-headline", "name": "An earlier run", "arms": [{"key": "a"}]}
+    site.api.post("/api/v1/experiments", json=earlier).raise_for_status()
+
+    assert "bandit beats control" in run(site, "headline")
+
+    rollout = get(site, "experiments/example-headline")["rollout"]
+    assert rollout.items() >= {"bucket": "bandit", "automatic": True, "state": "complete"}.items()
+    control, bandit = get(site, "experiments/example-headline/results")["buckets"]
+    assert [arm["key"] for arm in control["arms"] if arm["impressions"]] == ["plain"]
+    assert bandit["ctr"] > control["ctr"]
+    archived = get(site, "experiments?archived=true")["results"]
+    assert [one["name"] for one in archived] == ["An earlier run"]
+
+
+def test_the_ranker_that_keeps_the_guardrail_is_reported_and_rolled_out_in_stages(site, mailbox):
+    run(site, "rankers", "--email", "team@example.com")
+
+    rows = get(site, "experiments/example-rankers/results")["comparisons"]
+    assert {(row["variant"], row["metric"]): row["verdict"] for row in rows} == {
+        ("favourite", "ctr"): "better",
+        ("favourite", "diversity"): "worse",
+        ("blended", "ctr"): "better",
+        ("blended", "diversity"): "better",
+    }
+    rollout = get(site, "experiments/example-rankers")["rollout"]
+    assert rollout.items() >= {"arm": "blended", "state": "complete", "stage": 2}.items()
+    message = mailbox.to("team@example.com")[0]
+    assert message["Subject"].startswith("Weekly report: Home page rankers")
+    assert "favourite makes diversity worse" in text_of(message)
+
+
+def test_a_policy_tuned_in_the_lab_wins_online(site):
+    assert "on the frontier" in run(site, "feed")
+
+    results = get(site, "experiments/example-feed-tuned/results")
+    assert results["headline"]["winner"].startswith("linucb")
+    assert get(site, "experiments/example-feed")["state"] == "stopped"
+
+
+@pytest.mark.parametrize(("key", "advice"), [("", "export ADMIN_KEY"), ("wrong", "was refused")])
+def test_a_missing_or_wrong_key_is_explained(site, key, advice):
+    done = attempt(site, key, "feed")
+    assert done.returncode == 1
+    assert advice in done.stderr
+    assert "Traceback" not in done.stderr
