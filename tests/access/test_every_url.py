@@ -65,6 +65,7 @@ def world(db):
         "invitations": {"email": f"new-{admin.email}", "role": "viewer"},
         "metrics": {"key": "thing", "kind": "count", "event": PRIVATE},
         "items": {"items": [{"key": "thing", "title": PRIVATE}]},
+        "embeddings": {"key": "thing", "source": "file", "events": [PRIVATE]},
     }.items():
         assert api("POST", path, **body).status_code < 300, path
     Alert.objects.create(experiment=experiment, kind="verdict", key="k", message=PRIVATE)
