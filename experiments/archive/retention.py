@@ -24,11 +24,14 @@ from experiments.services.errors import Refused
 LOT_BYTES = 32 * 2**20
 # Long values are stored apart and compressed, by about this much.
 TOAST_GROWTH = 5
+PROBE = "write-test"
 
 _SHAPE = """
     SELECT pg_relation_filenode(oid), pg_relation_size(oid),
         coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0), current_setting('block_size')::int
     FROM pg_class WHERE oid = %(name)s::regclass"""
+_TRIGGER = f"""SELECT oid FROM pg_trigger
+    WHERE tgrelid = %(name)s::regclass AND tgname = '{files.TRIGGER}'"""
 
 
 class _StillNeeded(Exception):
@@ -77,6 +80,10 @@ def _run(store: Store, progress: Callable[[float], None]) -> Counter[str]:
         for one in partitions.partitions_of(log)
         if one.end and one.end <= cutoff(now) and not holders(one, used) and not one.empty
     ]
+    if due:
+        # A store that refuses us must fail here, before there are files to account for.
+        store.put(PROBE, b"")
+        store.delete(PROBE)
     moved: Counter[str] = Counter()
     for done, partition in enumerate(due):
         try:
@@ -101,7 +108,7 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
 
     partitions.exclusively(log, watch)
     ((node, size, toasted, block),) = sql.rows(_SHAPE, {"name": name})
-    blocks = size // block
+    blocks, trigger = size // block, sql.value(_TRIGGER, {"name": name})
     step = max(LOT_BYTES * blocks // max(size + TOAST_GROWTH * toasted, 1), 1)
     written = []
     for first in range(0, blocks, step):
@@ -115,13 +122,16 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
     def swap() -> None:
         if sql.value(_SHAPE, {"name": name}) != node:
             raise ArchiveError(f"{name} was rewritten while it was being copied, so it stays.")
+        listed = LogFile.objects.filter(pk__in=[file.pk for file in written]).update(listed=True)
+        # A pooler that does not keep sessions would let a second run in, and it sweeps first.
+        if listed != len(written) or sql.value(_TRIGGER, {"name": name}) != trigger:
+            raise ArchiveError(f"Another run interfered with the copy of {name}, so it stays.")
         sql.execute(f"DROP TABLE {name}")
         partitions.create(partition)
         sql.execute(
             f"WITH late AS (DELETE FROM late_row RETURNING content::{log} AS whole) "
             f"INSERT INTO {name} SELECT (whole).* FROM late"
         )
-        LogFile.objects.filter(pk__in=[file.pk for file in written]).update(listed=True)
 
     partitions.exclusively(log, swap, check)
     return sum(file.rows for file in written)

@@ -12,6 +12,7 @@ from allocation import PolicyError, check_policy
 from allocation.lab import LabError, Log, Report, grid
 from allocation.lab.simulation import check_size
 from experiments.access.audit import Actor
+from experiments.archive.spans import require_logs
 from experiments.jobs import job_start
 from experiments.lab.options import DraftSpec, ExperimentReplay, FileReplay, SimulationSpec
 from experiments.lab.sources import world_of
@@ -44,6 +45,7 @@ def refusing(field: str) -> Iterator[None]:
 def replay_experiment(*, experiment: Experiment, spec: ExperimentReplay, actor: Actor) -> Job:
     if experiment.started_at is None and experiment.kind == Experiment.Kind.LIVE:
         raise Conflict("experiment", "This experiment has not started, so it has no log.")
+    require_logs(experiment, "decision")
     params = _replay_params(spec, experiment.key)
     project = experiment.project
     return job_start(
@@ -123,6 +125,8 @@ def draft_of(
     elif log.depth > 1 or log.has_contexts or not all(_suits_sticky(known[p]) for p in labels):
         data["mode"] = "per_request"
     data["description"] = f"Settings chosen in the lab, on {source}."
+    # A second bucket of the present policy would only take traffic from the others.
+    labels = [label for label in labels if known[label] != present] or labels
     buckets = {"present": present} | {label[:100]: known[label] for label in labels}
     data["buckets"] = [{"key": name, "policy": policy} for name, policy in buckets.items()]
     return experiment_create(project=project, data=data, actor=actor)

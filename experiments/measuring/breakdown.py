@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from experiments import sql
 from experiments.jobs import Progress, job_start
 from experiments.measuring.comparisons import compare_split, design_of, shaped
-from experiments.measuring.definition import Kind
+from experiments.measuring.definition import Definition, Kind
 from experiments.measuring.figures import Figures, Row
 from experiments.measuring.reading import results_of, test_phase
 from experiments.measuring.series import definition_of
@@ -73,6 +73,8 @@ def run(job: Job, progress: Progress) -> Breakdown:
     if phase is None or series is None or not series.built:
         raise Conflict("metric", "It has not been computed yet.")
     metric, definition = experiment.metrics.get(key=spec.metric), definition_of(series)
+    if definition != Definition.of(metric, experiment):
+        raise Conflict("metric", "It has been changed, and not yet computed again.")
     whole = Figures(
         metric, series, definition, definition.closed_until(phase, timezone.now()), [], []
     )
