@@ -91,6 +91,9 @@ class Decisions:
             )
             size = _ROW_BYTES * len(keys) + len(row.candidates or b"") + len(row.context or b"")
             await self.log.submit(row, size)
+        elif slots and assignment.reason == "holdout":
+            # It is not logged, but SDKs send no reward without an id, and the holdout needs it.
+            decision_id = decision_ids.new(now, served.id)
         enrolled = assignment.enrolled and bucket is not None
         return wire.Decision(enrolled, assignment.reason, assignment.bucket, decision_id, slots)
 

@@ -115,7 +115,7 @@ class Slot(Struct, frozen=True):
 
 
 class Decision(Struct, frozen=True):
-    """`decision_id` is null when nothing was logged."""
+    """`decision_id` is null when nothing was logged, unless the unit is held out."""
 
     enrolled: bool
     reason: Reason
