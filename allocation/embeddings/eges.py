@@ -6,6 +6,7 @@ An item with no clicks has only its tokens and the fields' logits.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from allocation.embeddings.skipgram import (
 from allocation.embeddings.walks import alias_tables, draw
 from allocation.neighbours import Keys
 from allocation.neighbours.index import Singles
-from allocation.types import Floats, Ints
+from allocation.types import Floats, Ints, Mask
 
 FIELDS = 16  # The first is the item itself, and any beyond share the last.
 # How often an item's own vector is left out, so that its tokens learn to stand in for it.
@@ -46,6 +47,7 @@ def learn(lesson: Lesson) -> Learned:
     model = side.indptr.astype(np.int64), side.indices.astype(np.int32), fields
     tables = own, shared, logits, overall
     noise = alias_tables(np.array([0, size]), noise_counts(lesson, text) ** NOISE_POWER)
+    learn_from = partial(_learn, *(*model, *tables, outputs, *noise))
     walks = text.clicks.reshape(-1, settings.walk_length)
     lot, total = _LOT // settings.walk_length, epochs * len(walks)
     for epoch in range(epochs):
@@ -54,9 +56,8 @@ def learn(lesson: Lesson) -> Learned:
             lesson.progress(done / total, "Learning from walks and side information")
             some = walks[start : start + lot]
             rates = np.interp(done + np.arange(len(some)), [0, total], [RATE, LAST_RATE])
-            options = settings.window, settings.negatives, DROPOUT, lesson.rng
-            _learn(*model, *tables, outputs, *noise, some, rates, *options)
-    trained = own.any(axis=1)
+            learn_from(some, rates, settings.window, settings.negatives, DROPOUT, lesson.rng)
+    trained = np.asarray(own.any(axis=1))
     vectors = _vectors(*model, *tables, trained)
     # Only a walk gives an item an output vector. The rest take theirs by regression.
     known, ridge = vectors[trained], 1e-3 * np.eye(settings.dimensions, dtype=np.float32)
@@ -114,7 +115,7 @@ def _vectors(
     shared: Singles,
     logits: Singles,
     overall: Singles,
-    trained: np.ndarray,
+    trained: Mask,
 ) -> Singles:
     vectors, shares = np.zeros_like(own), np.zeros(FIELDS, np.float32)
     for i in range(len(own)):

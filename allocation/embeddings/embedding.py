@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from allocation.embeddings.corpus import Item
 from allocation.embeddings.settings import Settings, check_settings
 from allocation.neighbours import Index, Keys, build_index, load_index
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
 from allocation.neighbours.index import Progress, Singles, as_vector, unit_rows
-from allocation.types import Ints, PolicyError
+from allocation.types import PolicyError
 
 HISTORY = 30
 # The weight of each of a unit's latest clicks, newest first.
@@ -164,7 +164,7 @@ class Embedding:
         return self.keys.at(rows), scores
 
 
-def pool(queries: Singles, newest_first: Ints) -> Singles:
+def pool(queries: Singles, newest_first: NDArray[Any]) -> Singles:
     """Between a sum and a mean: the longer a history, the more it outweighs popularity."""
     weights = RECENCY[: len(newest_first)]
     pooled: Singles = weights @ queries[newest_first] / np.sqrt(weights.sum())

@@ -30,7 +30,7 @@ def attribute_graph(side: Side, rng: np.random.Generator) -> sparse.csr_array:
         order = np.argsort(tokens + rng.random(len(tokens)))
         alike = tokens[order[:-1]] == tokens[order[1:]]
         first, second = order[:-1][alike], order[1:][alike]
-        graph += _edges(items[first], items[second], weights[first], size)
+        graph = graph + _edges(items[first], items[second], weights[first], size)
     return graph
 
 

@@ -26,7 +26,7 @@ def walked(lesson: Lesson) -> tuple[Lesson, Corpus, int]:
     settings, rng = lesson.settings, lesson.rng
     graph = click_graph(lesson.corpus)
     if settings.attribute_edges:
-        graph += settings.attribute_edges * attribute_graph(lesson.side, rng)
+        graph = graph + settings.attribute_edges * attribute_graph(lesson.side, rng)
     linked = np.flatnonzero(np.diff(graph.indptr))
     if (steps := len(linked) * settings.walks * settings.walk_length) > MAX_STEPS:
         message = f"That is {steps:,} steps, over the limit of {MAX_STEPS:,}. Take fewer walks."

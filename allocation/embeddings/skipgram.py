@@ -19,7 +19,7 @@ _LOT = 200_000
 
 
 def learn(lesson: Lesson) -> Learned:
-    epochs = lesson.epochs(len(lesson.corpus.clicks), 2e6, 3, 50)
+    epochs = lesson.epochs(len(lesson.corpus.clicks), 2e6, 3, 20)
     return skip_gram(lesson, lesson.corpus, epochs, TASTE)
 
 

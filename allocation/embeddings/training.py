@@ -13,7 +13,7 @@ from allocation.embeddings.settings import METHODS, Settings, check_settings
 from allocation.neighbours import Keys, build_index
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Progress, Singles, part
-from allocation.types import Floats, PolicyError
+from allocation.types import Floats, Mask, PolicyError
 
 if TYPE_CHECKING:
     from allocation.embeddings.lesson import Learned, Lesson
@@ -100,7 +100,7 @@ def _recent(lesson: "Lesson") -> tuple[Floats, float]:
 def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embedding:
     settings, counts = lesson.settings, lesson.counts
     vectors = learned.vectors
-    kept = vectors.any(axis=1)
+    kept = np.asarray(vectors.any(axis=1))
     recent, as_of = _recent(lesson)
     token_vectors = learned.token_vectors
     if token_vectors is None:
@@ -129,7 +129,7 @@ def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embed
     return replace(alike, next_index=following, arrays=arrays)
 
 
-def _centroids(lesson: "Lesson", vectors: Singles, kept: np.ndarray) -> Singles:
+def _centroids(lesson: "Lesson", vectors: Singles, kept: Mask) -> Singles:
     """For a method that reads no content: where each token's items lie."""
     holders = lesson.side.matrix.T
     centroids: Singles = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
@@ -139,7 +139,8 @@ def _centroids(lesson: "Lesson", vectors: Singles, kept: np.ndarray) -> Singles:
 def _example_queries(lesson: "Lesson", queries: Singles) -> Singles:
     corpus = lesson.corpus
     if not len(corpus.clicks):
-        corpus = replace(corpus, clicks=np.arange(len(queries)), starts=np.arange(len(queries) + 1))
+        each = np.arange(len(queries), dtype=np.int32)
+        corpus = replace(corpus, clicks=each, starts=np.arange(len(queries) + 1))
     places = lesson.rng.integers(len(corpus.starts) - 1, size=1000)
     spans = (corpus.clicks[corpus.starts[place] : corpus.starts[place + 1]] for place in places)
     pooled = np.array([pool(queries, span[:-11:-1]) for span in spans])

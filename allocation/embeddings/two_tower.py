@@ -37,7 +37,9 @@ def learn(lesson: Lesson) -> Learned:
         # Adagrad's sums are kept too, or a few new clicks would undo what many old ones taught.
         squares[tower] = _resumed(lesson, f"{tower}_squares", np.full(rows, 0.1, np.float32))
     per_epoch = -(-len(lesson.corpus.clicks) // (BLOCK * BLOCKS))
-    steps = per_epoch * lesson.epochs(per_epoch, 2000, 2, 100)
+    steps = per_epoch * lesson.epochs(per_epoch, 1200, 3, 10)
+    if steps and not lesson.settings.epochs:
+        steps = max(steps, 40)
     for step, batch in zip(range(steps), _batches(lesson, _parts(side)), strict=False):
         if step % 20 == 0:
             jax.block_until_ready(tables)  # type: ignore[no-untyped-call]
@@ -100,7 +102,7 @@ def _loss(vectors: Tables, units: jax.Array, offsets: jax.Array) -> jax.Array:
     right = (query * vectors["target"][:count]).sum(axis=1) + offsets[:count]
     wrong = query @ vectors["target"][count:].T + offsets[count:]
     losses = jnp.logaddexp(right, jax.nn.logsumexp(wrong, axis=1)) - right
-    return (losses * (total.ravel() > 0)).sum()
+    return jnp.sum(losses * (total.ravel() > 0))
 
 
 @partial(jax.jit, donate_argnums=(0, 1))

@@ -32,7 +32,7 @@ def random_walks(
     graph.eliminate_zeros()
     ends, nodes = graph.indptr.astype(np.int64), graph.indices.astype(np.int32)
     keep, other = alias_tables(ends, graph.data)
-    tables = ends, nodes, graph.data, graph.sum(axis=1), keep, other
+    tables = ends, nodes, graph.data, np.asarray(graph.sum(axis=1), np.float64), keep, other
     walks = np.full((len(starts), length), -1, np.int32)
     walks[:, 0] = starts
     for start in range(0, len(walks), _LOT):

@@ -1,6 +1,7 @@
 """Exact search, which the approximate indexes extend with a short list of candidates."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -109,16 +110,19 @@ class Index:
 
     def _exact(self, query: Singles, k: int) -> tuple[Ints, Singles]:
         if self.metric == "euclidean":
-            from scipy.spatial.distance import cdist
-
-            # Differences, since |a|² - 2ab + |b|² loses all precision far from the origin.
-            lots = range(0, len(self), 2**14)
-            distances = [cdist(query[None], self.vectors[i : i + 2**14])[0] for i in lots]
-            scores = -np.concatenate(distances).astype(np.float32)
-        else:
-            scores = self.vectors @ query
+            # Expanding the square makes it one product but loses digits, hence the second look.
+            centre, halves = self._spread
+            return self._rerank(query, best(self.vectors @ (query - centre) - halves, k + 100), k)
+        scores = self.vectors @ query
         rows = best(scores, k)
         return rows, scores[rows]
+
+    @cached_property
+    def _spread(self) -> tuple[Singles, Singles]:
+        """The vectors' centre, and half of each one's squared distance from it."""
+        centre = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        lots = (self.vectors[start : start + 2**14] for start in range(0, len(self), 2**14))
+        return centre, np.concatenate([np.square(lot - centre).sum(axis=1) / 2 for lot in lots])
 
     def _score(self, query: Singles, rows: NDArray[Any]) -> Singles:
         vectors = self.vectors.take(rows, axis=0)

@@ -9,7 +9,7 @@ import numpy as np
 from allocation.neighbours import Index, build_index, load_index, measure_recall
 from benchmarks.harness import Report
 
-ITEMS, DIMENSIONS, QUERIES = 100_000, 64, 500
+ITEMS, DIMENSIONS, QUERIES = 100_000, 64, 300
 
 
 def topics(count: int, seed: int = 0) -> np.ndarray:

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -216,3 +218,15 @@ print(len(embedding.recommend(embedding.query(["cats-1"]))[0]))
 print(*{"django", "faiss", "gensim", "jax", "numba"} & {*sys.modules})"""
     output = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True)
     assert output.split() == ["10"]
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual = Path(__file__).parents[2] / "docs" / "embeddings.md"
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", manual.read_text("utf-8"), re.DOTALL):
+        exec(example, names)
+    assert names["keys"][0] == "kitten"
+    assert set(names["embedding"].similar("siamese", 2)[0]) == {"tabby", "kitten"}
+    assert names["rows"][0] == 0
