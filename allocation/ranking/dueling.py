@@ -4,35 +4,28 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from allocation import rules
 from allocation.arms import ArmTable, Pool
-from allocation.features import MAX_NAME, Inferred
+from allocation.features import MAX_NAME
 from allocation.feedback import check_feedback
 from allocation.policy import Policy
+from allocation.ranking.columns import ORDER, SCORE, Columns, columns_of
 from allocation.ranking.draft import Draft, ranking
-from allocation.ranking.notes import Note, note_of, record_of, with_note, without_note
+from allocation.ranking.notes import Note, note_of, with_note, without_note
 from allocation.slates import Dealer
 from allocation.spec import MAX_SLATE
 from allocation.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 
-ORDER, SCORE, EVERYONE = "(order)", "(score)", ""
-MAX_COLUMNS, MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 128, 256, 200, 8
+EVERYONE = ""
+MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 256, 200, 8
 # A duel along few columns says more about each, and keeps the log small.
 PERTURBED = 8
 MAX_PENDING = 10_000
-
-
-class Columns(NamedTuple):
-    """The inputs that differ between the candidates at `places`."""
-
-    places: Ints
-    names: list[str]
-    values: Floats
 
 
 class Dueling(Policy):
@@ -114,9 +107,11 @@ class Dueling(Policy):
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         record, free = without_note(context), self._allowed(pool, seen, now)
-        places, names, values = self._columns(pool, free)
+        places, names, values, spread = self._columns(pool, free)
         weights = self._weights(names, record)
-        chosen = self.random.sample(range(len(names)), min(PERTURBED, len(names)))
+        # A flag that few candidates have is tried less often, so one-off texts take few turns.
+        waits = np.array([self.random.expovariate(1.0) for _ in names]) / spread**2
+        chosen = waits.argsort()[:PERTURBED].tolist()
         along = [round(self.random.gauss() / math.sqrt(len(chosen)), 3) for _ in chosen]
         # Only the weights' direction matters to a ranking, so the perturbation grows with them.
         reach = self.settings["perturbation"] * max(float(np.linalg.norm(weights)), 1.0)
@@ -131,7 +126,7 @@ class Dueling(Policy):
 
     def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
         """For `weights`, which describes the ranker without a perturbation."""
-        places, names, values = self._columns(pool, free)
+        places, names, values, _ = self._columns(pool, free)
         score = values @ self._weights(names, without_note(context))
         return Dealer(pool, free, self.rules, ranking(places, score))
 
@@ -148,9 +143,9 @@ class Dueling(Policy):
     def _columns(self, pool: Pool, free: Mask) -> Columns:
         places = free.nonzero()[0][:MAX_SLATE]
         if pool is not self.table.live:
-            return _columns_of(pool, places, ordered=True)
+            return columns_of(pool, places, ordered=True)
         if not (self._live and self._live[0] is pool and np.array_equal(self._live[1][0], places)):
-            self._live = pool, _columns_of(pool, places, ordered=False)
+            self._live = pool, columns_of(pool, places, ordered=False)
         return self._live[1]
 
     def _forget_the_least(self) -> None:
@@ -175,24 +170,3 @@ def _audiences(record: Mapping[str, Any]) -> list[str]:
     """Each text or flag in the context has weights of its own, beside everyone's."""
     named = [f"{k}={v}"[:MAX_NAME] for k, v in record.items() if isinstance(v, str | bool)]
     return [EVERYONE, *sorted(named)[:AUDIENCES_PER_REQUEST]]
-
-
-def _columns_of(pool: Pool, places: Ints, *, ordered: bool) -> Columns:
-    """Numbers count in standard deviations among the candidates, so their units do not matter."""
-    encoder, arms = Inferred(MAX_COLUMNS, MAX_COLUMNS), map(pool.arm, places.tolist())
-    columns = [encoder.encode([record_of(arm) or {"key": arm.key} for arm in arms], grow=True)]
-    names = encoder.names
-    if (scores := pool.standard_scores) is not None:
-        columns.append(scores[places, None])
-        names.append(SCORE)
-    if ordered:
-        columns.append(-np.log(np.arange(len(places))[:, None] + 2.0))
-        names.append(ORDER)
-    values = np.hstack(columns)
-    if not len(places):
-        return Columns(places, [], values[:, :0])
-    spread = values.std(axis=0)
-    varies = np.ptp(values, axis=0) > 1e-12
-    spread[((values == 0) | (values == 1)).all(axis=0)] = 1.0
-    values = (values - values.mean(axis=0))[:, varies] / spread[varies]
-    return Columns(places, [name for name, kept in zip(names, varies, strict=True) if kept], values)

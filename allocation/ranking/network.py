@@ -5,7 +5,7 @@ label, over both embeddings and their product.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,13 @@ from msgspec import Raw
 
 from allocation import storage
 from allocation.ranking.inputs import Inputs, Items, Matrix, Units, Vectors
+from allocation.ranking.memory import ArmMemory
 from allocation.ranking.objectives import TOWERS, Array, log_expected
 from allocation.types import Arm, Floats, PolicyError
 
 FORMAT = 1
 WIDTH, HIDDEN, POSITIONS = 16, 32, 32
 LOWER = ("key", "arm", "arm_vector", "context", "unit_vector")
-MAX_CACHED = 100_000
 
 Weights = dict[str, Array]
 
@@ -72,29 +72,23 @@ class Network:
     weights: Weights
     vectors: Vectors | None = None
     version: int | None = None
-    _embedded: dict[str, tuple[Arm, Matrix]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self._embedded = ArmMemory(self._embed_afresh)
 
     def read_from(self, vectors: Vectors | None) -> None:
         if vectors is not self.vectors:
-            self.vectors, self._embedded = vectors, {}
+            self.vectors = vectors
+            self._embedded.clear()
 
     def embed(self, arms: Sequence[Arm]) -> Matrix:
-        """Most candidates come again and again, so their embeddings are kept."""
-        if len(self._embedded) > MAX_CACHED:
-            self._embedded = {}
-        kept, rows, fresh = self._embedded, [], []
-        for place, arm in enumerate(arms):
-            old, row = kept.get(arm.key) or (None, None)
-            if old is not arm and not (
-                old and old.features == arm.features and old.categories == arm.categories
-            ):
-                fresh.append(place)
-            rows.append(row)
-        if fresh:
-            items = self.inputs.items([arms[place] for place in fresh], self.vectors)
-            for place, row in zip(fresh, embed_items(np, self.weights, items), strict=True):
-                rows[place], kept[arms[place].key] = row, (arms[place], row)
-        return np.array(rows, np.float32).reshape(len(arms), WIDTH + self.inputs.dimensions)
+        rows = np.array(self._embedded.of(arms), np.float32)
+        return rows.reshape(len(arms), WIDTH + self.inputs.dimensions)
+
+    def _embed_afresh(self, arms: list[Arm]) -> list[Matrix]:
+        # Copied, or one row in memory would hold on to its whole batch.
+        items = self.inputs.items(arms, self.vectors)
+        return [row.copy() for row in embed_items(np, self.weights, items)]
 
     def rank(
         self, items: Matrix, score: Floats, context: Mapping[str, Any], recent: Sequence[str]

@@ -6,6 +6,7 @@ from experiments.dashboard import figures
 from experiments.measuring.shapes import Comparison, Decided, Headline, Interval, Results
 from experiments.measuring.splits import Split
 from experiments.models import Experiment, Metric, Phase
+from experiments.ranking.preferences import headline_for, preferences_of
 
 
 def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Results) -> Headline:
@@ -27,7 +28,8 @@ def headline_of(phase: Phase, primary: Metric, splits: list[Split], results: Res
     direction = -1 if primary.lower_is_better else 1
     better = [one for one in ours if one.verdict == "better"]
     open_ = [one for one in ours if one.verdict != "worse"]
-    lead = max(better or open_ or ours, key=lambda one: direction * (one.difference or 0))
+    safe = [one for one in better if not _breached(results, one)]
+    lead = max(safe or better or open_ or ours, key=lambda one: direction * (one.difference or 0))
     progress = min(one.progress or 0.0 for one in better or open_ or ours)
     shown = _figures_of(lead)
     headline = Headline(
@@ -114,11 +116,18 @@ def _still_racing(results: Results, split: Split) -> list[str] | None:
     return None
 
 
-def _advice(phase: Phase, results: Results, winner: Comparison) -> str:
+def _breached(results: Results, group: Comparison) -> str | None:
+    """A guardrail that this variant makes worse."""
     for one in results.comparisons:
-        same = (one.bucket, one.variant) == (winner.bucket, winner.variant)
+        same = (one.bucket, one.variant) == (group.bucket, group.variant)
         if same and one.role == "guardrail" and one.verdict == "worse":
-            return f"Hold back: it makes the guardrail {one.metric} worse."
+            return one.metric
+    return None
+
+
+def _advice(phase: Phase, results: Results, winner: Comparison) -> str:
+    if guardrail := _breached(results, winner):
+        return f"Hold back: it makes the guardrail {guardrail} worse."
     if phase.experiment.kind == Experiment.Kind.HOLDOUT:
         return "Together, the experiments and rollouts are paying off."
     if phase.experiment.kind == Experiment.Kind.IMPORTED:
@@ -152,6 +161,8 @@ def _nothing_to_compare(phase: Phase, results: Results) -> Headline:
         return Headline(
             sentence="Everyone is served alike, so there is nothing to compare.", next_step=""
         )
+    if interleaved := preferences_of(phase.experiment):
+        return headline_for(interleaved[0])
     bucket = results.buckets[0]
     rate = f"CTR is {figures.percent(bucket.ctr)}. " if bucket.ctr is not None else ""
     return Headline(
