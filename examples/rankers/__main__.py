@@ -19,26 +19,19 @@ def browse(client: Client, user: str, chance: random.Random) -> None:
 
 
 def choose(admin: Admin, readers: Crowd) -> str:
-    """The ranker with the most clicks, of those that beat the control and keep the guardrail."""
-
-    def comparisons() -> list[dict]:
-        return admin.get(f"{EXPERIMENT}/results")["comparisons"]
+    """The winner: the ranker with the most clicks, of those that keep the guardrail."""
 
     def decided() -> bool:
         # These rankers do differ. With real ones, settle for "no_difference" too.
-        verdicts = {row["verdict"] for row in comparisons()}
+        verdicts = {row["verdict"] for row in admin.get(f"{EXPERIMENT}/results")["comparisons"]}
         return bool(verdicts) and verdicts <= {"better", "worse"}
 
     readers.send_until(decided, "the verdicts")
-    rows = comparisons()
-    for row in rows:
+    results = admin.get(f"{EXPERIMENT}/results")
+    for row in results["comparisons"]:
         print(f"  {row['variant']:10}{row['metric']:10}{row['lift']:+6.0%}  {row['verdict']}")
-    breached = {r["variant"] for r in rows if r["role"] == "guardrail" and r["verdict"] == "worse"}
-    better = [r for r in rows if r["role"] == "primary" and r["verdict"] == "better"]
-    safe = [row for row in better if row["variant"] not in breached]
-    if not safe:
-        raise SystemExit("No ranker is better without breaching the guardrail.")
-    return max(safe, key=lambda row: row["lift"])["variant"]
+    print(f"  {results['headline']['sentence']} {results['headline']['next_step']}")
+    return results["headline"]["winner"]
 
 
 def email_weekly(admin: Admin, address: str) -> None:

@@ -101,6 +101,15 @@ def test_a_winner_that_breaches_a_guardrail_is_not_rolled_out(api, later):
     assert run.results().headline.next_step.startswith("Hold back")
 
 
+def test_the_best_variant_that_keeps_the_guardrails_wins(api, later):
+    run = Run(arms="abc", auto_rollout={}, min_duration=0, metrics=GUARDED)
+    run.split({"a": 100, "b": 300, "c": 200})
+    run.event("crash", names("a", 50) + names("b", 200) + names("c", 50))
+    assert run.results().headline.sentence.startswith("c beats a on ctr: +100%")
+    later(run, 1)
+    assert api("GET", T)["rollout"]["arm"] == "c"
+
+
 def test_an_expired_arm_leaves_the_epoch(api, later):
     soon = (timezone.now() + timedelta(minutes=1)).isoformat()
     run = Run(arms=["a", {"key": "b", "expires_at": soon}])

@@ -21,13 +21,14 @@ def editor(db):
     return client_of(member(default_project(), "editor"))
 
 
-def test_a_breach_is_shown_before_a_rollout(editor):
+def test_a_breach_is_shown_with_the_verdict_and_before_a_rollout(editor):
     crashes = metric("conversion", "crash", "crashes", role="guardrail", lower_is_better=True)
     run = Run(metrics=[metric("ctr", "click"), crashes])
     run.split({"a": 100, "b": 200})
     run.event("crash", names("a", 50) + names("b", 200))
     run.results()
-    assert "b makes the guardrail crashes worse." in editor.get(ROLL_OUT).text
+    for page in (f"{P}/experiments/test", ROLL_OUT):
+        assert "b makes the guardrail crashes worse." in editor.get(page).text
 
 
 @pytest.mark.parametrize(
