@@ -66,11 +66,11 @@ def miscounted(ledger, sql):
 
 def wait_until_settled(sql):
     """No work is waiting, no showing's window is open, and the results are up to date."""
-    busy = """SELECT FROM touch
-        UNION ALL SELECT FROM experiments_series s JOIN experiments_phase p ON p.id = phase_id
+    busy = """SELECT 1 FROM touch
+        UNION ALL SELECT 1 FROM experiments_series s JOIN experiments_phase p ON p.id = phase_id
             WHERE next_close_at IS NOT NULL OR s.rebuilds <> p.rebuilds
-        UNION ALL SELECT FROM experiments_policymodel WHERE stale
-        UNION ALL SELECT FROM experiments_result WHERE due_at < now() + interval '1 minute'"""
+        UNION ALL SELECT 1 FROM experiments_policymodel WHERE stale
+        UNION ALL SELECT 1 FROM experiments_result WHERE due_at < now() + interval '1 minute'"""
     wait_until(lambda: not sql(busy), timeout=240, interval=0.25)
 
 

@@ -1,5 +1,6 @@
 """The faults. Each returns once its cause has gone, and leaves the recovery to the site."""
 
+import re
 import resource
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import httpx
 import psutil
 import psycopg
 
+from tests.faults.rig import eventually
 from tests.platform.processes import child_named, family, wait_until_gone
 from tests.support.programs import require
 from tests.support.servers import Redis
@@ -23,7 +25,10 @@ STALL_SECONDS = 13
 
 
 def kill_child(name, rig):
-    _kill(wait_until(lambda: child_named(rig.site, name)))
+    child = wait_until(lambda: child_named(rig.site, name))
+    descendants = child.children(recursive=True)
+    _kill(child)
+    wait_until_gone(descendants)
 
 
 def kill_web_process(rig):
@@ -68,23 +73,24 @@ def stall_connections(rig):
 def fill_table_disk(rig):
     """Reads work, and each write fails with the error that PostgreSQL gives for a full disk."""
     rig.sql("""
-        CREATE SCHEMA disk; CREATE TABLE disk.state AS SELECT false AS is_full;
+        CREATE SCHEMA disk; CREATE TABLE disk.refused (pattern text);
         CREATE FUNCTION disk.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            IF (SELECT is_full FROM disk.state) THEN
-                RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device';
+            IF EXISTS (SELECT FROM disk.refused WHERE TG_OP || ' ' || TG_TABLE_NAME ~ pattern) THEN
+                RAISE disk_full USING MESSAGE = 'No space left on device: ' || TG_TABLE_NAME;
             END IF;
             RETURN NULL;
         END $$""")
     tables = """SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p')
         AND NOT relispartition AND relnamespace::regnamespace::text IN ('public', 'pgmq')"""
     for (table,) in rig.sql(tables):
-        rig.sql(
-            f"CREATE TRIGGER disk BEFORE INSERT OR UPDATE ON {table} EXECUTE FUNCTION disk.refuse()"
-        )
-    rig.sql("UPDATE disk.state SET is_full = true")
-    wait_until(lambda: "No space left" in rig.cluster.log.read_text())
+        trigger = f"BEFORE INSERT OR UPDATE OR DELETE ON {table} EXECUTE FUNCTION disk.refuse()"
+        eventually(lambda trigger=trigger: rig.sql(f"CREATE TRIGGER disk {trigger}") == [])
+    # First only a worker's acknowledgement of a task, as if the disk had filled just then.
+    for pattern, table in (("DELETE q_live", "q_live"), (".", "(exposure|decision|event|touch)")):
+        rig.sql("INSERT INTO disk.refused VALUES (%s)", [pattern])
+        wait_until(lambda table=table: re.search(f"device: {table}", rig.cluster.log.read_text()))
     time.sleep(OUTAGE_SECONDS)
-    rig.sql("UPDATE disk.state SET is_full = false")
+    rig.sql("DELETE FROM disk.refused")
 
 
 def fill_whole_disk(rig):

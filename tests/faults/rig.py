@@ -64,9 +64,9 @@ class Rig:
         began, ledger = time.monotonic(), self.ledger
         logs = (ledger.assignments, ledger.decisions, ledger.events)
         sizes = list(map(len, logs))
-        _eventually(lambda: all(len(log) > size for log, size in zip(logs, sizes, strict=True)))
+        eventually(lambda: all(len(log) > size for log, size in zip(logs, sizes, strict=True)))
         serving = time.monotonic() - began
-        [(now, versions)] = _eventually(lambda: self.sql(_VERSIONS))
+        [(now, versions)] = eventually(lambda: self.sql(_VERSIONS))
         params = {"now": now, "version": versions.get(FEED, 0)}
 
         def has_learnt():
@@ -78,9 +78,9 @@ class Rig:
             as_of, error = map(results.json().get, ("as_of", "error"))
             return as_of and not error and self.sql("SELECT WHERE %s > %s", [as_of, now])
 
-        _eventually(has_learnt)
-        _eventually(lambda: has_measured(STICKY) and has_measured(FEED))
-        _eventually(lambda: self.site.api.get("/healthz").is_success)
+        eventually(has_learnt)
+        eventually(lambda: has_measured(STICKY) and has_measured(FEED))
+        eventually(lambda: self.site.api.get("/healthz").is_success)
         return serving, time.monotonic() - began
 
     def findings(self):
@@ -102,7 +102,9 @@ _VERSIONS = """
 _SERVED = "SELECT FROM decision WHERE at > %(now)s AND model_version > %(version)s LIMIT 1"
 
 
-def _eventually(condition):
+def eventually(condition):
+    """Like `wait_until`, while the site or the database may be down."""
+
     def attempt():
         with suppress(psycopg.OperationalError, httpx.HTTPError):
             return condition()

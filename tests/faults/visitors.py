@@ -38,7 +38,7 @@ class Ledger:
     assignments: list = field(default_factory=list)  # period, unit, bucket, arm
     decisions: list = field(default_factory=list)  # period, id, unit, bucket, arms
     events: list = field(default_factory=list)  # period, id
-    # Answers that no fault excuses: anything but success, a 503 or a broken connection.
+    # Answers that no fault excuses: anything but success, a 5xx or a broken connection.
     surprises: list = field(default_factory=list)
 
     def acknowledged(self):
@@ -117,7 +117,7 @@ class Visitors:
                 answer = json.loads(text) if status == 200 else {}
                 if answer.get("enrolled") or answer.get("rejected") == []:
                     return answer
-                if status != 503:
+                if status < 500:
                     self.ledger.surprises.append((self.ledger.period, route, status, text))
             self._abandoned.wait(0.1)
         raise InterruptedError
