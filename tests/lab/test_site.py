@@ -75,7 +75,7 @@ def test_an_experiments_own_log_is_replayed_and_becomes_a_draft(feed):
         f"/p/{feed.project.key}/lab/runs/{job.pk}",
     )
     assert "cannot rank" in client.get(page).text
-    client.post(page, {"policies": ["ucb:c=0.1", "ucb:c=1"]})
+    client.post(page, {"policies": ["fixed", "ucb:c=0.1", "ucb:c=1"]})
     draft = feed.project.experiments.get(key="feed-tuned", state="draft", mode="per_request")
     assert [(b.policy, b.share) for b in draft.buckets.all()] == [
         ({"name": "fixed"}, approx(1 / 3)),
