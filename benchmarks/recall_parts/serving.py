@@ -63,7 +63,7 @@ def fill(site: Site, items: int) -> None:
 
 def start(site: Site) -> None:
     post(site, "embeddings", key="own", source="vectors")
-    wait_until(lambda: site.sql("SELECT FROM items_embedding WHERE current_id > 0"), 1800, 1)
+    wait_until(lambda: site.sql("SELECT 1 FROM items_embedding WHERE current_id > 0"), 1800, 1)
     bucket = {"key": "all", "policy": {"name": "thompson"}}
     for key, fields in {
         "given": {"arms": [{"key": key} for key in GIVEN], "buckets": [bucket]},
@@ -71,7 +71,7 @@ def start(site: Site) -> None:
     }.items():
         post(site, "experiments", key=key, mode="per_request", **fields)
         post(site, f"experiments/{key}/start")
-    wait_until(lambda: site.sql("SELECT FROM recall_shelf WHERE built_at IS NOT NULL"), 1800, 1)
+    wait_until(lambda: site.sql("SELECT 1 FROM recall_shelf WHERE built_at IS NOT NULL"), 1800, 1)
 
 
 def load(site: Site, experiment: str, turn: int, *, paced: bool = True) -> Load:
