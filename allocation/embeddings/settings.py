@@ -25,7 +25,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         description="Passes over the data; 0 chooses by its size.")] = 0
     window: Annotated[int, Meta(
         ge=0, le=100, title="Window",
-        description="Clicks on either side that count as related; 0 is the whole sequence.")] = 5
+        description="Clicks on either side that count as related; 0 is the whole sequence.")] = 2
     negatives: Annotated[int, Meta(
         ge=1, le=50, title="Negative samples",
         description="Random items contrasted with each related one.")] = 5
