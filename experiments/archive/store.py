@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
 
@@ -63,11 +62,7 @@ class Bucket:
 
         self.errors = (BaseError, OSError, ValueError)
         with _reporting("open", url, *self.errors):
-            self.bucket = S3Store.from_url(
-                url,
-                client_options={"timeout": timedelta(minutes=5)},
-                retry_config={"max_retries": 4},
-            )
+            self.bucket = S3Store.from_url(url, retry_config={"max_retries": 4})
 
     def put(self, path: str, data: bytes) -> None:
         # In one piece: a killed multipart upload would leave parts that no erasure could reach.

@@ -88,7 +88,8 @@ def test_killed_archiving_to_s3_refuses_and_loses_no_late_event(s3, tmp_path, mo
                 database.execute("LOCK TABLE archive_logfile IN SHARE MODE")
                 doomed = site.spawn("archive", "run")
                 try:
-                    wait_until(lambda: site.sql(BLOCKED), timeout=240)
+                    wait_until(lambda: site.sql(BLOCKED) or doomed.poll() is not None, timeout=400)
+                    assert doomed.poll() is None, site.log
                     wait_until(lambda: site.sql("SELECT 1 FROM late_row"))
                 finally:
                     doomed.kill()
