@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import sys
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,7 +25,10 @@ class Address:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             with socket.create_server((host, port), family=family) as probe:
-                return cls(*probe.getsockname()[:2])
+                address = cls(*probe.getsockname()[:2])
+            if port == 0 and sys.platform == "linux":
+                address._reserve(family)
+            return address
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 raise SetupError(
@@ -34,6 +38,14 @@ class Address:
             raise SetupError(
                 f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port."
             ) from error
+
+    def _reserve(self, family: socket.AddressFamily) -> None:
+        """The server starts seconds later, and the system must not hand the port out meanwhile."""
+        holder = socket.socket(family)
+        # Bound but not listening, so a server that asks for this port by number still gets it.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((self.host, self.port))
+        holder.detach()
 
     @property
     def local_host(self) -> str:
