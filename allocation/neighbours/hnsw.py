@@ -8,7 +8,7 @@ import numpy as np
 
 from allocation.extras import require
 from allocation.neighbours.folders import Arrays
-from allocation.neighbours.index import Index, Metric, Progress, Singles
+from allocation.neighbours.index import Index, Metric, Progress, Singles, even_lengths
 from allocation.types import Ints
 
 LINKS = 16
@@ -26,21 +26,23 @@ class Hnsw(Index):
         self, metric: Metric, arrays: Arrays, graph: Any, effort: int = 16, recall: float = 0
     ) -> None:
         super().__init__(metric, arrays, effort, recall)
-        if graph.d != self.vectors.shape[1] or graph.ntotal != len(self.vectors):
+        if (graph.ntotal, graph.d - (metric == "dot")) != self.vectors.shape:
             raise ValueError(f"{_FILE} belongs to other vectors.")
-        self.graph = graph
+        self.graph, self.width = graph, graph.d
         self.faiss = require("faiss", "HNSW search")
 
     @classmethod
     def build(cls, vectors: Singles, metric: Metric, seed: int, progress: Progress) -> "Hnsw":
         faiss = require("faiss", "HNSW search")
-        kind = faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
-        graph = faiss.IndexHNSWFlat(vectors.shape[1], LINKS, kind)
+        # Linked by product, all items would point to the few longest and leave the rest unreached.
+        points = even_lengths(vectors) if metric == "dot" else vectors
+        kind = faiss.METRIC_INNER_PRODUCT if metric == "cosine" else faiss.METRIC_L2
+        graph = faiss.IndexHNSWFlat(points.shape[1], LINKS, kind)
         graph.hnsw.efConstruction = BUILD_EFFORT
         graph.hnsw.rng = faiss.RandomGenerator(seed)
         for start in range(0, len(vectors), _LOT):
             progress(start / len(vectors), "Linking neighbours")
-            graph.add(vectors[start : start + _LOT])
+            graph.add(points[start : start + _LOT])
         return cls(metric, {"vectors": vectors}, graph)
 
     @staticmethod
@@ -56,12 +58,15 @@ class Hnsw(Index):
 
     def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
         # faiss's own wrapper checks again what is known here, and adds a fifth to the time.
-        query, pointer = np.ascontiguousarray(query), self.faiss.swig_ptr
+        point, pointer = np.zeros(self.width, np.float32), self.faiss.swig_ptr
+        point[: len(query)] = query
         scores, rows = np.empty(k, np.float32), np.empty(k, np.int64)
         options = _options(max(self.effort, k))
-        self.graph.search_c(1, pointer(query), k, pointer(scores), pointer(rows), options)
+        self.graph.search_c(1, pointer(point), k, pointer(scores), pointer(rows), options)
         if rows[-1] < 0:
             return None
+        if self.metric == "dot":
+            return self._rerank(query, rows, k)
         return rows, -np.sqrt(scores) if self.metric == "euclidean" else scores
 
 

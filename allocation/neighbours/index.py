@@ -28,6 +28,12 @@ def unit_rows(matrix: NDArray[Any]) -> Singles:
     return np.asarray(matrix / np.where(length > 0, length, 1), np.float32)
 
 
+def even_lengths(matrix: Singles) -> Singles:
+    """One more column makes all rows as long, so the largest product is the nearest row."""
+    squares = np.einsum("ij,ij->i", matrix, matrix)
+    return np.column_stack([matrix, np.sqrt(squares.max() - squares)])
+
+
 def as_singles(values: ArrayLike, field: str) -> Singles:
     try:
         with np.errstate(over="ignore"):

@@ -7,7 +7,7 @@ query missed most narrowly (Lv and others, 2007), which does the work of many mo
 
 import numpy as np
 
-from allocation.neighbours.index import Index, Metric, Progress, Singles, unit_rows
+from allocation.neighbours.index import Index, Metric, Progress, Singles, even_lengths, unit_rows
 from allocation.types import Ints
 
 TABLES = 16
@@ -32,9 +32,7 @@ class Lsh(Index):
         centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         points = vectors - centre
         if metric == "dot":
-            # One more coordinate evens the lengths, so the largest product is the least angle.
-            squares = np.einsum("ij,ij->i", points, points)
-            points = np.column_stack([points, np.sqrt(squares.max() - squares)])
+            points = even_lengths(points)
         planes = unit_rows(rng.standard_normal((TABLES * bits, points.shape[1]))).T.copy()
         arrays = {"vectors": vectors, "centre": centre, "planes": planes}
         arrays["factors"] = np.tile(1 << np.arange(bits), (TABLES, 1))

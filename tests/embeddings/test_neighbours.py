@@ -71,6 +71,15 @@ def test_awkward_vectors_still_give_as_many_results_as_there_are(method, vectors
             assert np.isfinite(scores).all()
 
 
+def test_a_large_bias_leaves_no_item_out_of_the_graphs_reach():
+    rng = np.random.default_rng(0)
+    vectors = np.column_stack([0.2 * clustered(2000), rng.normal(0, 2, 2000)]).astype("f")
+    queries = np.column_stack([10 * vectors[:200, :-1], np.ones(200)]).astype("f")
+    index = build_index(vectors, "dot", "hnsw", queries=queries)
+    assert index.recall > 0.9
+    assert index.effort < 200
+
+
 def test_distances_keep_their_precision_far_from_the_origin():
     rows, scores = build_index([[1e5, 0], [1e5, 1], [1e5, 3]], "euclidean").search([1e5, 2.5], 3)
     assert (rows.tolist(), scores.tolist()) == ([2, 1, 0], [-0.5, -1.5, -2.5])
