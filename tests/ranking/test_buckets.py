@@ -105,6 +105,7 @@ def test_a_conversion_model_is_trained_refreshed_and_listed(api):
     assert (version, policy.weights()["d"]) == (1, approx(0.925))
     assert policy.expected([None])[0, 3] == approx(0.36, abs=0.12)
 
+    bucket.versions.update(read_until=run.time(600))
     shoppers(run, 100, start=600)
     services.train_due()
     assert not Job.objects.filter(state="queued").exists()
@@ -186,6 +187,9 @@ def test_an_interleaving_verdict_counts_units_and_keeps_its_first_crossing(api):
     later = verdict(names("critic", 170), "b", 400)
     assert (later["verdict"], later["difference"]) == ("better", 0)
     assert later["decided"] == decided["decided"]
+    headline = run.results().headline
+    assert (headline.verdict, headline.winner) == ("better", None)
+    assert run.experiment.alerts.get(kind="verdict").message.startswith(headline.sentence)
     assert "Users prefer candidate to current." in page(run, tab="")
 
     run.edit(buckets=[{"key": "all", "policy": {"name": "interleave", "variant": "third"}}])

@@ -133,7 +133,7 @@ def test_serving_imports_no_training_library(published):
 
 def test_refusals_name_their_cause(published, monkeypatch):
     policy = load_policy(published)
-    with pytest.raises(PolicyError, match="needs 1,000 impressions.*there are 30,"):
+    with pytest.raises(PolicyError, match=r"needs 1,000 impressions.*there are 30,"):
         policy.train(readers(10))
     with pytest.raises(PolicyError, match="Choose from clicks, watch_time, conversion"):
         make_policy("model", objective="joy")
