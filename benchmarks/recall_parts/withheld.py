@@ -40,8 +40,8 @@ def run(report: Report) -> None:
     }
     for name, rate in rates.items():
         report.add(f"withheld videos, {name}", rate)
-    ours = rates.pop("EGES")
-    report.add(
-        "withheld videos, EGES over the best DeepWalk", ours / max(rates.values()), "×", at_least=1
-    )
+    # The third is no part of DeepWalk: it is the side information that `embed` adds to any method.
+    *deepwalk, placed, ours = rates.values()
+    report.add("withheld videos, EGES over DeepWalk", ours / max(deepwalk), "×", at_least=1)
+    report.add("withheld videos, EGES over placing among like items", ours / placed, "×")
     report.note(f"{len(items):,} videos were withheld, and {len(cases):,} users watched one next.")
