@@ -111,7 +111,7 @@ def _split(examples: Examples, reward: Floats, learnt_until: float) -> tuple[Int
 
 def _by_slot(objective: str, slot: Ints, labels: Floats) -> Floats:
     """The logits of each slot's mean, drawn towards the mean of all by one reward's worth."""
-    usual, prior = labels.mean(axis=0), len(labels) / max(np.count_nonzero(labels[:, -1]), 1)
+    usual, prior = labels.mean(axis=0), len(labels) / int(np.count_nonzero(labels[:, -1]))
     sums = np.column_stack([np.bincount(slot, column, POSITIONS) for column in labels.T])
     shown = np.bincount(slot, minlength=POSITIONS)[:, None]
     return logits_of(objective, (sums + prior * usual) / (shown + prior))

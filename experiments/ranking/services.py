@@ -43,7 +43,7 @@ def ready(bucket: Bucket) -> Showings:
     for enough in (MIN_ROWS, MAX_ROWS):
         if (problem := shortage(*showings.count(EARLIEST, enough))) is None:
             return showings
-    raise Conflict("", problem)
+    raise Conflict("", str(problem))
 
 
 @transaction.atomic

@@ -76,7 +76,7 @@ def _target(policy: Mapping[str, Any], metrics: Metrics) -> Target:
     if objective == "conversion":
         rates = (one["key"] for one in metrics if one["kind"] == Kind.CTR and one["key"] != key)
         clicks = settings["click_metric"] or next(rates, None)
-        if clicks in (None, key):
+        if clicks is None or clicks == key:
             message = "Conversion needs two metrics: one of conversions, and a CTR metric."
             raise Refused("click_metric", message)
         _check_metric("click_metric", clicks, "clicks", metrics)

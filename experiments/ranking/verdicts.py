@@ -67,7 +67,7 @@ def judge(bucket: Bucket) -> None:
     found.as_of = now
     question = [found.baseline.name, found.variant.name, series.definition, metric.lower_is_better]
     earlier = Interleaving.objects.filter(bucket=bucket, question=question).first()
-    found.decided = earlier and msgspec.convert(earlier.data, Preference).decided
+    found.decided = msgspec.convert(earlier.data, Preference).decided if earlier else None
     # A fixed-horizon test has one look, so whatever that look said is kept.
     is_final = bucket.experiment.method == "fixed_horizon" and found.verdict == "no_difference"
     if found.decided:

@@ -72,6 +72,7 @@ def test_training_sees_what_serving_saw(published):
     assert expit(logits[:, 0]) == approx([served[pool.index[key]] for key in keys], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_refresh_keeps_the_lower_layers_and_a_worse_version_does_not_serve(published):
     policy = load_policy(published, 1)
     before = policy.network
