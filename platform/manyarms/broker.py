@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from typing import Any
 
 import psycopg
 from kombu.transport import pgmq as kombu_pgmq
@@ -21,7 +22,7 @@ warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
 class Channel(kombu_pgmq.Channel):
     def basic_ack(self, delivery_tag: str, multiple: bool = False) -> None:
         try:
-            super().basic_ack(delivery_tag, multiple)
+            super().basic_ack(delivery_tag, multiple)  # type: ignore[no-untyped-call]
         except psycopg.Error as error:
             # Or it would count as in hand for ever, and the worker would take nothing more.
             self.qos.ack(delivery_tag)
@@ -31,7 +32,8 @@ class Channel(kombu_pgmq.Channel):
         """`migrate` makes the queues. kombu would do so again at each count, under a table lock."""
 
     def _maybe_enable_notify(self, queue: str, queue_name: str | None = None) -> None:
-        self.connection._register_notify_queue(self._queue_name(queue))
+        transport: Any = self.connection
+        transport._register_notify_queue(self._queue_name(queue))
 
     def _size(self, queue: str) -> int:
         # Waiting messages only, as other brokers count. Those a dead worker held are no backlog.

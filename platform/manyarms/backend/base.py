@@ -12,6 +12,8 @@ KEEP_TRYING = {"reconnect_timeout": 5, "reconnect_failed": ConnectionPool.check}
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    pool: ConnectionPool | None
+
     def __init__(self, settings_dict: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         if pool := settings_dict["OPTIONS"].get("pool"):
             pool.update(KEEP_TRYING)
