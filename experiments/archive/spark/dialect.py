@@ -56,7 +56,8 @@ def _group_laterals(tree: Node) -> None:
     for join in tree.args.get("joins", [])[:]:
         if not (isinstance(join.this, exp.Lateral) and join.this.find(exp.AggFunc)):
             continue
-        name, inner = join.this.alias, join.this.find(exp.Select)
+        name = join.this.alias
+        inner: Node = join.this.find(exp.Select)
         condition = inner.args["where"].this
         (member,) = (one for one in condition.find_all(exp.EQ) if one.sql() == _OWN_EVENTS.sql())
         member.replace(_spark("ev.owner = s.unit"))

@@ -52,7 +52,7 @@ def _cluster(master: str, conf: tuple[str, ...], work_dir: Path | None) -> Itera
             extras.check(module, "Spark", "spark")
     except extras.MissingExtra as error:
         raise click.ClickException(str(error)) from None
-    from py4j.protocol import Py4JError
+    from py4j.protocol import Py4JError  # type: ignore[import-untyped]
     from pyspark.errors import PySparkException
 
     from experiments.archive.spark.workspace import session, workspace
