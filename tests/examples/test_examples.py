@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from examples.feed import app
+from manyarms_sdk import Client
 from tests.support.mailbox import Mailbox, text_of
 from tests.support.site import Site
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -83,6 +86,28 @@ def test_a_policy_tuned_in_the_lab_wins_online(site):
     results = get(site, "experiments/example-feed-tuned/results")
     assert results["headline"]["winner"].startswith("linucb")
     assert get(site, "experiments/example-feed")["state"] == "stopped"
+
+
+def test_a_held_out_readers_clicks_in_the_feed_count_in_the_holdout(site, request):
+    def post(path, **body):
+        site.api.post(f"/api/v1/{path}", json=body).raise_for_status()
+
+    post("holdout", key="holdout", share=0.5)
+    request.addfinalizer(lambda: post("experiments/holdout/stop"))
+    post("experiments", key="beside", mode="per_request", arms=[])
+    post("experiments/beside/start")
+    with Client(site.url, site.key("server"), timeout=60) as client:
+        for reader in map("reader-{}".format, range(60)):
+            decision = app.feed(client, "beside", reader, "sport", "phone")
+            app.story_page(client, reader, decision.decision_id, decision.arms[0].arm)
+        assert client.flush(60)
+
+    def clicks():
+        arms = get(site, "experiments/holdout/results")["buckets"][0]["arms"]
+        return {arm["key"]: arm["clicks"] for arm in arms}
+
+    wait_until(lambda: sum(clicks().values()) == 60, timeout=300, interval=0.5)
+    assert clicks()["held_out"] > 0
 
 
 @pytest.mark.parametrize(("key", "advice"), [("", "export ADMIN_KEY"), ("wrong", "was refused")])
