@@ -246,7 +246,8 @@ class Pool:
         if self.offered is None:
             return self.table.category[self.rows]
         numbers = self.table.categories
-        listed = (self.arm(place).categories for place in range(len(self.keys)))
+        offers = enumerate(self.offered)
+        listed = (arm.categories or self.arm(place).categories for place, arm in offers)
         firsts = [numbers.get(c[0], len(numbers)) if c else len(numbers) for c in listed]
         return np.array(firsts, np.int64)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from django.db import InterfaceError, OperationalError, connection
 from msgspec import Raw
 
+from allocation import Arm
 from allocation.kin import VectorsOf
 from allocation.policy import policy_class
 from experiments import sql
@@ -144,5 +145,5 @@ def _model(
     current = policy_of(experiment, bucket)
     current.policy.use_vectors(lookup)
     # The first slate fills the policy's caches, which must not happen on the event loop.
-    current.policy.slate()
+    current.policy.slate(1, [Arm("")] if bucket.recall else None)
     return Model(current.policy, current.version)
