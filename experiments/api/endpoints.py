@@ -27,6 +27,9 @@ from experiments.api import openapi, problems
 from experiments.models import Experiment, Project
 from experiments.services.errors import Refused, parse
 
+# The path of one experiment.
+ONE = "experiments/<str:key>"
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _routes: dict[str, dict[str, Any]] = {}

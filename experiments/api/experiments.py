@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from experiments.api.endpoints import Call, endpoint
+from experiments.api.endpoints import ONE, Call, endpoint
 from experiments.api.paging import Page, Paging, page_of
 from experiments.api.problems import Missing
 from experiments.api.views import (
@@ -32,7 +32,6 @@ from experiments.services.specs import (
 )
 from manyarms_sdk.config import State
 
-ONE = "experiments/<str:key>"
 ExperimentPatch = msgspec.defstruct(
     "ExperimentPatch",
     [(f.name, f.type | UnsetType, UNSET) for f in msgspec.structs.fields(ExperimentSpec)],

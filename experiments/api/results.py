@@ -4,13 +4,11 @@ from django.shortcuts import get_object_or_404
 from msgspec import Struct
 
 from experiments import jobs
-from experiments.api.endpoints import Call, endpoint
+from experiments.api.endpoints import ONE, Call, endpoint
 from experiments.api.problems import Missing
 from experiments.api.views import JobView, job_view
 from experiments.measuring.reading import moments_of, results_of, test_phase
 from experiments.measuring.shapes import Moment, Results
-
-ONE = "experiments/<str:key>"
 
 
 class History(Struct):

@@ -6,14 +6,12 @@ from django.http import StreamingHttpResponse
 from msgspec import Struct
 
 from experiments import exports, stats
-from experiments.api.endpoints import Call, endpoint, from_text
+from experiments.api.endpoints import ONE, Call, endpoint, from_text
 from experiments.api.views import JobView, job_view
 from experiments.imports.options import ImportSpec
 from experiments.measuring.breakdown import BreakdownSpec, breakdown_start
 from experiments.services import applying, lookup, planner, snippets, uploads
 from manyarms_sdk.wire import Key
-
-ONE = "experiments/<str:key>"
 
 
 class Who(Struct):

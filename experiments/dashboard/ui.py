@@ -161,12 +161,19 @@ def state_badges(experiment: Experiment) -> SafeString:
     badges = [
         (f"dot {STATES.get(experiment.state, '')}", experiment.get_state_display().capitalize())
     ]
+    if experiment.state == Experiment.State.ROLLED_OUT and _under_way(experiment):
+        badges = [(badges[0][0], "Rolling out")]
     if experiment.kind == Experiment.Kind.IMPORTED:
         badges = [("", "Imported")]
     marks = {"Simulated visitors": experiment.simulated, "Archived": experiment.archived_at}
     marks["Observational"] = not experiment.randomised
     badges += [("", label) for label, applies in marks.items() if applies]
     return format_html_join(" ", '<span class="badge {}">{}</span>', badges)
+
+
+def _under_way(experiment: Experiment) -> bool:
+    rollout = experiment.phase and experiment.phase.rollout
+    return rollout is not None and rollout.stage < len(rollout.stages) - 1
 
 
 @register.inclusion_tag("components/lift.html")

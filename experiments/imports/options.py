@@ -9,7 +9,14 @@ from experiments.services.specs import ShortKey, Spec
 from manyarms_sdk.wire import Key
 
 
-class ImportSpec(Spec):
+class FileSpec(Spec):
+    encoding: str = "utf-8"
+    timezone: str = "UTC"
+    decimal: Literal["point", "comma"] | None = None
+    sheet: Key | None = None
+
+
+class ImportSpec(FileSpec, kw_only=True):
     """As the options of `manyarms import`."""
 
     experiment: ShortKey
@@ -19,16 +26,12 @@ class ImportSpec(Spec):
     bucket_column: Key | None = None
     unit: Key | None = None
     time: Key | None = None
-    timezone: str = "UTC"
     decision: Key | None = None
     position: Key | None = None
     probability: Key | None = None
     value: Key | None = None
     context: Annotated[list[Key], Meta(max_length=500)] = []
     split: str | None = None
-    encoding: str = "utf-8"
-    decimal: Literal["point", "comma"] | None = None
-    sheet: Key | None = None
 
     def check(self) -> None:
         if (self.bucket is None) == (self.bucket_column is None):

@@ -10,11 +10,11 @@ from allocation import extras
 from allocation.embeddings import METHODS
 from experiments import jobs
 from experiments.access.audit import Actor, audit
+from experiments.imports.options import FileSpec
 from experiments.items.models import Embedding, Use
 from experiments.items.specs import (
     EmbeddingFields,
     EmbeddingSpec,
-    FileSpec,
     ItemsFile,
     TrainingFile,
     TrainSpec,

@@ -8,6 +8,7 @@ from msgspec import inspect
 
 from allocation.embeddings import METHODS, Settings
 from experiments.dashboard.forms import fields, small
+from experiments.imports.options import FileSpec
 from experiments.items import specs
 from experiments.services.errors import Refused
 
@@ -55,7 +56,7 @@ class _File(small.File):
 class ItemsFile(_File):
     field_order = [
         "file",
-        *specs.ItemsFile.__struct_fields__[len(specs.FileSpec.__struct_fields__) :],
+        *specs.ItemsFile.__struct_fields__[len(FileSpec.__struct_fields__) :],
     ]
     key = small.column("Key column", required=True, initial="key")
     title = small.column("Title column")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, UnsetType, field
 
 from allocation.embeddings import METHODS, Settings
+from experiments.imports.options import FileSpec
 from experiments.services.specs import MAX_ARMS, Categories, Seconds, Spec
 from manyarms_sdk import limits
 from manyarms_sdk.wire import Features, Id, Key, Moment, Number
@@ -36,13 +37,6 @@ class PackedItem(Described):
 
 class ItemsSpec(Spec):
     items: Annotated[list[ItemSpec], Meta(max_length=MAX_ARMS)]
-
-
-class FileSpec(Spec):
-    encoding: str = "utf-8"
-    timezone: str = "UTC"
-    decimal: Literal["point", "comma"] | None = None
-    sheet: Key | None = None
 
 
 class ItemsFile(FileSpec):

@@ -1,9 +1,6 @@
 """The jobs: loading a file of items, and training a version of an embedding."""
 
-import io
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,18 +13,17 @@ from django.utils import timezone
 
 from experiments import artifacts, sql
 from experiments.access.audit import Actor
-from experiments.files import FileError, Table
+from experiments.imports.reading import uploaded
 from experiments.items import current, trainer, versions
 from experiments.items.embeddings import fields_of, why_not_incremental
 from experiments.items.models import Embedding, Version
 from experiments.items.reading import Loaded, load_items, read_events
 from experiments.items.sequences import MAX_EVENTS, SCHEMA, events_of
-from experiments.items.specs import EmbeddingFields, FileSpec, ItemsFile, TrainingFile
+from experiments.items.specs import EmbeddingFields, ItemsFile, TrainingFile
 from experiments.items.uses import follow_versions
 from experiments.jobs import Progress
 from experiments.models import Job
 from experiments.services.errors import Refused
-from experiments.services.uploads import MAX_UNPACKED_BYTES
 from manyarms_sdk.limits import EARLIEST_TIME
 
 _KEPT = "kept"
@@ -37,7 +33,7 @@ _LIVE = "FROM experiments_item WHERE project_id = %(project)s AND retired_at IS 
 def run_file(job: Job, progress: Progress) -> Loaded:
     spec = msgspec.convert(job.params["options"], ItemsFile)
     actor = Actor(job.params["actor"], user=job.created_by)
-    with _uploaded(job, spec) as table:
+    with uploaded(job, spec) as table:
         return load_items(
             project=job.project, table=table, spec=spec, actor=actor, progress=progress
         )
@@ -96,22 +92,6 @@ def _same_input(old: Version, new: Version) -> bool:
     return bool(old.settings == new.settings and old.figures["read"] == new.figures["read"])
 
 
-@contextmanager
-def _uploaded(job: Job, spec: FileSpec) -> Iterator[Table]:
-    try:
-        yield Table(
-            io.BytesIO(job.upload.data),
-            spec.encoding,
-            spec.timezone,
-            spec.decimal,
-            spec.sheet,
-            name=job.upload.name,
-            max_bytes=MAX_UNPACKED_BYTES,
-        )
-    except FileError as error:
-        raise Refused("", str(error)) from None
-
-
 def _events(
     job: Job,
     embedding: Embedding,
@@ -122,7 +102,7 @@ def _events(
 ) -> pl.DataFrame:
     if "options" in job.params:
         spec = msgspec.convert(job.params["options"], TrainingFile)
-        with _uploaded(job, spec) as table:
+        with uploaded(job, spec) as table:
             events = read_events(table, spec, _between(progress, 0, 0.1))
         # What is kept must not name anyone, since erasing a person does not reach it.
         events = events.with_columns(pl.col("unit").hash(secrets.randbits(63)).cast(pl.String))

@@ -110,7 +110,7 @@ class Headline(Struct, kw_only=True):
 
     verdict: Verdict = "collecting"
     sentence: str = "No data yet."
-    next_step: str = "Send traffic to the experiment."
+    next_step: str = "Figures appear as soon as your application asks for arms."
     between: Literal["buckets", "arms"] | None = None
     # What an automatic rollout would ship. It is the baseline when everything else is worse.
     winner: str | None = None

@@ -11,6 +11,7 @@ from experiments.measuring.definition import Definition
 from experiments.models import Experiment, Metric
 
 _FIRST = "decision, user, decision.arms[0].arm"
+_ITEMS = '["item-1", "item-2"]'
 _SCRIPT = "/static/manyarms-sdk/manyarms.js"
 
 
@@ -70,9 +71,7 @@ def _python(experiment: Experiment, event: str, control: str, listing: str, valu
     if experiment.sticky:
         lines.append(f"arm = client.assign({key}, user, default={_text(control)}).arm")
         if listing:
-            lines.append(
-                f'client.track({_text(listing)}, user, experiment={key}, items=["item-1"])'
-            )
+            lines.append(f"client.track({_text(listing)}, user, experiment={key}, items={_ITEMS})")
         item = ', item="item-1"' if listing else ""
         lines.append(f"client.track({_text(event)}, user, experiment={key}{item}{value})")
     else:
@@ -100,7 +99,7 @@ def _javascript(
         )
         if listing:
             lines.append(
-                f'client.track({_text(listing)}, user, {{ experiment: {key}, items: ["item-1"] }});'
+                f"client.track({_text(listing)}, user, {{ experiment: {key}, items: {_ITEMS} }});"
             )
         item = ', item: "item-1"' if listing else ""
         lines.append(f"client.track({_text(event)}, user, {{ experiment: {key}{item}{value} }});")

@@ -24,7 +24,8 @@ def home(request: UserRequest) -> HttpResponse:
 def experiments(request: ProjectRequest, project: Project) -> HttpResponse:
     words, state = request.GET.get("q", ""), request.GET.get("state", "")
     wanted = state if state in Experiment.State.values else ""
-    page = paged(request, search(project, words, wanted, archived=state == "archived"))
+    found = search(project, words, wanted, archived=state == "archived")
+    page = paged(request, found.prefetch_related("phase__rollout"))
     context = {
         "page": page,
         "lines": [(experiment, summary_of(experiment.summary)) for experiment in page],
