@@ -11,6 +11,7 @@ from django.utils import timezone
 from experiments import sql
 from experiments.access.audit import Actor, audit
 from experiments.archive import erasing, files
+from experiments.archive.store import ArchiveError
 from experiments.measuring.loop import absorb
 from experiments.measuring.scope import alias_groups
 from experiments.models import Exclusion, Phase, Project, Series
@@ -19,6 +20,7 @@ from experiments.touches import LATEST, touch
 from manyarms_sdk.hashing import normalise_unit
 
 WAIT_SECONDS = 300
+PROBLEMS_SHOWN = 5
 # Each table with a column of units, and what ties its rows to a project.
 TABLES = {
     "event": "project_id = %(project)s",
@@ -53,14 +55,28 @@ def unit_erase(
     with files.our_turn(lambda: progress(0.0)):
         ids = next(iter(alias_groups(project.pk, [unit])), [unit])
         # The archive first: the aliases must outlast whatever a second run would look for.
-        removed = erasing.erase(project.pk, ids, lambda share: progress(0.8 * share))
+        removed, problems = erasing.erase(project.pk, ids, lambda share: progress(0.8 * share))
         progress(0.8)
         _take_out_of_sums(project, ids)
         with transaction.atomic():
-            removed += _remove(project, ids)
+            removed += _remove(project, ids, keep_aliases=bool(problems))
             counts = {f"{name}s": removed[name] for name in ("exposure", "decision", "event")}
-            audit(actor=actor, action="unit.erased", project=project, after=counts)
+            after = {**counts, "unfinished": True} if problems else counts
+            audit(actor=actor, action="unit.erased", project=project, after=after)
+    if problems:
+        raise ArchiveError(_unfinished(problems))
     return counts
+
+
+def _unfinished(problems: list[str]) -> str:
+    shown = [f"{one.rstrip('.')}." for one in problems[:PROBLEMS_SHOWN]]
+    if more := len(problems) - len(shown):
+        shown.append(f"`manyarms archive verify` lists {more:,} more.")
+    return (
+        f"The erasure is not finished. {' '.join(shown)} All else is erased, but for the unit's "
+        "aliases. Mend the archive, or give up a lost file with `manyarms archive forget PATH`, "
+        "and erase again."
+    )
 
 
 def _params(project: Project, ids: list[str]) -> sql.Params:
@@ -94,13 +110,14 @@ def _take_out_of_sums(project: Project, ids: list[str]) -> None:
         time.sleep(0.05)
 
 
-def _remove(project: Project, ids: list[str]) -> Counter[str]:
+def _remove(project: Project, ids: list[str], *, keep_aliases: bool) -> Counter[str]:
     for experiment_id in _params(project, ids)["experiments"]:
         sql.lock(sql.Lock.SUMS, experiment_id)
     # Again under the locks, since a roll-up may have made a series meanwhile.
     params = _params(project, ids)
+    tables = [name for name in TABLES if not (keep_aliases and name == "alias")]
     removed = Counter(
-        {name: sql.execute(f"DELETE FROM {name} WHERE {_rows_of(name)}", params) for name in TABLES}
+        {name: sql.execute(f"DELETE FROM {name} WHERE {_rows_of(name)}", params) for name in tables}
     )
     for series in Series.objects.filter(pk__in=params["series"], heavy_units__overlap=ids):
         series.heavy_units = sorted(set(series.heavy_units) - set(ids))

@@ -5,32 +5,45 @@ from collections.abc import Callable
 
 from django.db import transaction
 
-from experiments.archive import files, spans
+from experiments.archive import files, ownership, spans
 from experiments.archive.models import LogFile
-from experiments.archive.store import ArchiveError, open_store
+from experiments.archive.store import ArchiveError, Store
 
 
-def erase(project_id: int, ids: list[str], progress: Callable[[float], None]) -> Counter[str]:
-    """Rows removed, by log. Call it inside `files.our_turn`."""
+def erase(
+    project_id: int, ids: list[str], progress: Callable[[float], None]
+) -> tuple[Counter[str], list[str]]:
+    """Rows removed, by log, and what kept it from the rest. Call it inside `files.our_turn`."""
     removed: Counter[str] = Counter()
-    if not (listed := list(spans.files_of(project_id))):
-        return removed
+    problems = []
+    try:
+        if listed := list(spans.files_of(project_id).filter(lost=False)):
+            store = ownership.to_change()
+        for done, file in enumerate(listed):
+            progress(done / len(listed))
+            try:
+                removed[file.log] += _rewrite(store, file, ids)
+            except ArchiveError as error:
+                problems.append(error.message)
+        files.delete_unlisted(project_id=project_id)
+    except ArchiveError as error:
+        problems.append(error.message)
+    return removed, problems
+
+
+def _rewrite(store: Store, file: LogFile, ids: list[str]) -> int:
     import polars as pl
 
-    store, theirs = open_store(), pl.col("unit").is_in(ids)
-    for done, file in enumerate(listed):
-        progress(done / len(listed))
-        data = files.fetch(store, file)
-        if not (count := pl.read_parquet(data, columns=["unit"]).filter(theirs).height):
-            continue
-        kept = pl.read_parquet(data).filter(~theirs)
-        new = files.write(store, file.log, project_id, kept) if kept.height else None
-        if new and not files.read(store, new).equals(kept):
-            raise ArchiveError(f"The new copy of {file.path} differs from it, so it stays.")
-        with transaction.atomic():
-            LogFile.objects.filter(pk=file.pk).update(listed=False)
-            if new:
-                LogFile.objects.filter(pk=new.pk).update(listed=True)
-        removed[file.log] += count
-    files.sweep()
-    return removed
+    data, theirs = files.fetch(store, file), pl.col("unit").is_in(ids)
+    if not (count := pl.read_parquet(data, columns=["unit"]).filter(theirs).height):
+        return 0
+    kept = pl.read_parquet(data).filter(~theirs)
+    new = files.write(store, file.log, file.project_id, kept) if kept.height else None
+    if new and not files.read(store, new).equals(kept):
+        raise ArchiveError(f"The new copy of {file.path} differs from it, so it stays.")
+    ownership.require(store)
+    with transaction.atomic():
+        LogFile.objects.filter(pk=file.pk).update(listed=False)
+        if new:
+            LogFile.objects.filter(pk=new.pk).update(listed=True)
+    return count

@@ -3,20 +3,19 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from experiments import sql
-from experiments.archive import partitions
+from experiments.archive import locks, ownership, partitions
 from experiments.archive.models import LogFile
-from experiments.archive.store import ArchiveError, Store, open_store
+from experiments.archive.store import ArchiveError, Damaged, Store, open_store
 
 if TYPE_CHECKING:
     import polars as pl
 
-LOCK = "archive"
 TRIGGER = "note_late_row"
 
 
@@ -24,7 +23,7 @@ TRIGGER = "note_late_row"
 def our_turn(waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Wait for the archive, and clear what a killed or failed run has left."""
     while True:
-        with sql.alone(LOCK) as mine:
+        with sql.alone(locks.FILES) as mine:
             if mine:
                 sweep()
                 yield
@@ -39,9 +38,17 @@ def sweep() -> None:
     for log, name in sql.rows(f"{watched} WHERE tgname = '{TRIGGER}'"):
         partitions.exclusively(log, partial(_stop_watching, name))
     sql.execute("DELETE FROM late_row")
-    if unlisted := list(LogFile.objects.filter(listed=False)):
+    # Their rows stay for a later turn. Retention and erasure report the cause.
+    with suppress(ArchiveError):
+        delete_unlisted()
+
+
+def delete_unlisted(**which: int) -> None:
+    if unlisted := list(LogFile.objects.filter(listed=False, **which)):
         store = open_store()
         for file in unlisted:
+            # Only in our own archive does a file's absence mean that it has been deleted.
+            ownership.require(store)
             store.delete(file.path)
             file.delete()
 
@@ -71,10 +78,19 @@ def write(store: Store, log: str, project_id: int, frame: "pl.DataFrame") -> Log
     return file
 
 
+def require_kept(file: LogFile) -> None:
+    if file.lost:
+        raise ArchiveError(
+            f"{file.path} was lost from the archive, so its rows cannot be read again. "
+            "Results stay as they are."
+        )
+
+
 def fetch(store: Store, file: LogFile) -> bytes:
+    require_kept(file)
     data = store.get(file.path)
     if hashlib.sha256(data).hexdigest() != file.sha256:
-        raise ArchiveError(f"{file.path} in the archive is not the file that was written.")
+        raise Damaged(f"{file.path} in the archive is not the file that was written.")
     return data
 
 
@@ -86,9 +102,9 @@ def read(store: Store, file: LogFile) -> "pl.DataFrame":
 
 def verify(progress: Callable[[float], None]) -> tuple[int, list[str]]:
     """How many files there are, and what is wrong with any."""
-    store, problems = open_store(), []
+    store, problems = ownership.to_read(), []
     with our_turn():
-        listed = list(LogFile.objects.filter(listed=True))
+        listed = list(LogFile.objects.filter(listed=True, lost=False))
         for done, file in enumerate(listed, 1):
             try:
                 fetch(store, file)
@@ -96,3 +112,25 @@ def verify(progress: Callable[[float], None]) -> tuple[int, list[str]]:
                 problems.append(error.message)
             progress(done / len(listed))
     return len(listed), problems
+
+
+def forget(path: str) -> LogFile:
+    """Give up a missing or damaged file. Its remains go, since no erasure could read them."""
+    with our_turn():
+        if not (file := LogFile.objects.filter(path=path, listed=True).first()):
+            raise ArchiveError(f"No file is listed as {path}. `archive verify` gives the paths.")
+        if file.lost:
+            return file
+        store = ownership.to_change()
+        with suppress(Damaged):
+            fetch(store, file)
+            raise ArchiveError(f"{path} is whole, so it stays.")
+        ownership.require(store)
+        store.delete(path)
+        LogFile.objects.filter(pk=file.pk).update(lost=True)
+    return file
+
+
+def take_over(*, files_lost: bool = False) -> None:
+    with our_turn():
+        ownership.take(files_lost=files_lost)

@@ -16,6 +16,8 @@ class LogFile(models.Model):
     path = models.TextField(unique=True)
     # An unlisted file is being written or has been replaced. Its row lets a later run delete it.
     listed = models.BooleanField(default=False)
+    # A lost file stays listed, so that work which needs its rows is still refused.
+    lost = models.BooleanField(default=False, db_default=False)
     rows = models.BigIntegerField()
     size = models.BigIntegerField()
     sha256 = models.CharField(max_length=64)
@@ -40,6 +42,15 @@ class Hold(models.Model):
 
     def __str__(self) -> str:
         return f"until {self.until}"
+
+
+class Owner(models.Model):
+    """This site's part of the mark in the archive. There is at most one row."""
+
+    token = models.UUIDField()
+
+    def __str__(self) -> str:
+        return str(self.token)
 
 
 class LastRun(models.Model):

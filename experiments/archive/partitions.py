@@ -14,6 +14,7 @@ from django.conf import settings
 from django.db import OperationalError, transaction
 
 from experiments import sql
+from experiments.archive import locks
 from experiments.services.errors import Conflict
 
 LOGS = ("event", "decision")
@@ -24,6 +25,7 @@ SERVING_WAIT, ROLLUP_WAIT = "50ms", "3s"
 ATTEMPTS, PAUSE_SECONDS = 20, 0.5
 # The key of the sums' lock that stands for every experiment.
 ALL_SUMS = 0
+_NO_BACKUP = "SELECT pg_try_advisory_xact_lock_shared(%(kind)s, hashtext(%(name)s))"
 
 _PARTITIONS = r"""
     SELECT relname, substring(bound FROM $$FROM \('(.+?)'\)$$)::timestamptz AS first,
@@ -128,6 +130,9 @@ def exclusively(
     for _ in range(ATTEMPTS):
         try:
             with transaction.atomic():
+                # pg_dump takes its snapshot before it locks tables, so their locks are not enough.
+                if not sql.value(_NO_BACKUP, {"kind": int(sql.Lock.JOB), "name": locks.PARTITIONS}):
+                    raise Busy("", "A backup is under way. Try again when it has ended.")
                 sql.execute(f"SET LOCAL lock_timeout = '{ROLLUP_WAIT}'")
                 sql.lock(sql.Lock.SUMS, ALL_SUMS)
                 if check:
@@ -139,7 +144,7 @@ def exclusively(
             if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
                 raise
         time.sleep(PAUSE_SECONDS)
-    raise Busy("", f"A long query, such as a backup, is using the {log} log. Try again later.")
+    raise Busy("", f"A long query, such as an export, is using the {log} log. Try again later.")
 
 
 def keep_still() -> bool:

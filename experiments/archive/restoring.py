@@ -8,9 +8,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments.access.audit import SYSTEM, Actor, audit
-from experiments.archive import files, spans
+from experiments.archive import files, ownership, spans
 from experiments.archive.models import Hold, LogFile
-from experiments.archive.store import open_store
+from experiments.archive.store import ArchiveError
 from experiments.measuring import parking
 from experiments.models import Experiment
 
@@ -25,12 +25,14 @@ def bring_back(
 
     restored: Counter[str] = Counter()
     with files.our_turn(lambda: progress(0.0)):
+        wanted = list(spans.missing(experiment.phases.all()))
+        for file in wanted:
+            files.require_kept(file)
         Hold.objects.update_or_create(
             experiment=experiment, defaults={"until": timezone.now() + HOLD}
         )
-        wanted = list(spans.missing(experiment.phases.all()))
         for done, file in enumerate(wanted):
-            frame = files.read(open_store(), file)
+            frame = files.read(ownership.to_change(), file)
             with transaction.atomic():
                 frames.insert(file.log, frame)
                 LogFile.objects.filter(pk=file.pk).update(listed=False)
@@ -43,7 +45,13 @@ def bring_back(
 
 def fetch_needed() -> None:
     """Work that waits for the logs of a live experiment, or of a new import, gets them unasked."""
-    waiting = parking.release()
+    waiting, failures = parking.release(), []
     for span in spans.needed(timezone.now()) if waiting else []:
         if span.phase.pk in waiting and spans.logs_gone(span.phase):
-            bring_back(span.phase.experiment, SYSTEM)
+            try:
+                bring_back(span.phase.experiment, SYSTEM)
+            except ArchiveError as error:
+                failures.append(error)
+    # Only now, so that one bad file does not hold up other experiments.
+    if failures:
+        raise failures[0]

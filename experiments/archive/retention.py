@@ -5,6 +5,7 @@ rows that arrive meanwhile. One commit then lists the files and swaps the partit
 that holds only those rows, so a kill at any point leaves each row in exactly one place.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -13,18 +14,22 @@ from django.conf import settings
 from django.utils import timezone
 
 from experiments import sql
-from experiments.archive import files, partitions, spans
+from experiments.archive import files, ownership, partitions, spans
 from experiments.archive.models import LastRun, LogFile
 from experiments.archive.partitions import LOGS, Partition
-from experiments.archive.store import ArchiveError, Store, open_store
+from experiments.archive.store import ArchiveError, Store
 from experiments.models import Experiment, Phase
 from experiments.services.errors import Refused
+
+logger = logging.getLogger(__name__)
 
 # How much of a table is held in memory, and goes into one file.
 LOT_BYTES = 32 * 2**20
 # Long values are stored apart and compressed, by about this much.
 TOAST_GROWTH = 5
 PROBE = "write-test"
+# Writers wait while the swap puts the late rows back.
+MOST_LATE_ROWS = 2000
 
 _SHAPE = """
     SELECT pg_relation_filenode(oid), pg_relation_size(oid),
@@ -32,10 +37,11 @@ _SHAPE = """
     FROM pg_class WHERE oid = %(name)s::regclass"""
 _TRIGGER = f"""SELECT oid FROM pg_trigger
     WHERE tgrelid = %(name)s::regclass AND tgname = '{files.TRIGGER}'"""
+_TOO_MANY_LATE = "SELECT true FROM late_row OFFSET %(most)s LIMIT 1"
 
 
-class _StillNeeded(Exception):
-    pass
+class _NotNow(Exception):
+    """The partition stays until a later run."""
 
 
 def cutoff(now: datetime) -> datetime:
@@ -54,9 +60,9 @@ def holders(partition: Partition, used: list[spans.Span]) -> set[Experiment]:
 def run(progress: Callable[[float], None] = lambda share: None) -> Counter[str]:
     """Archive all that is old enough and not needed. Returns the rows moved, by log."""
     try:
-        store = open_store()
         with files.our_turn():
-            moved = _run(store, progress)
+            moved = _run(ownership.to_change(), progress)
+            files.delete_unlisted()
     except Refused as error:
         _record(error.message)
         raise
@@ -90,7 +96,7 @@ def _run(store: Store, progress: Callable[[float], None]) -> Counter[str]:
             moved[partition.log] += _archive(
                 store, partition, lambda share, done=done: progress((done + share) / len(due))
             )
-        except _StillNeeded:
+        except _NotNow:
             files.sweep()
     for log in LOGS:
         partitions.merge_empty(log, cutoff(now))
@@ -117,9 +123,12 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
 
     def check() -> None:
         if holders(partition, spans.in_use(timezone.now())):
-            raise _StillNeeded
+            raise _NotNow
 
     def swap() -> None:
+        if sql.value(_TOO_MANY_LATE, {"most": MOST_LATE_ROWS}):
+            logger.warning("Too many rows reached %s during its copy. It stays for now.", name)
+            raise _NotNow
         if sql.value(_SHAPE, {"name": name}) != node:
             raise ArchiveError(f"{name} was rewritten while it was being copied, so it stays.")
         listed = LogFile.objects.filter(pk__in=[file.pk for file in written]).update(listed=True)
@@ -133,6 +142,7 @@ def _archive(store: Store, partition: Partition, progress: Callable[..., None]) 
             f"INSERT INTO {name} SELECT (whole).* FROM late"
         )
 
+    ownership.require(store)
     partitions.exclusively(log, swap, check)
     return sum(file.rows for file in written)
 

@@ -15,6 +15,9 @@ from experiments.archive.partitions import LOGS, Partition, partitions_of
 from experiments.measuring import parking
 from experiments.models import Experiment, Project
 
+# The cause may name another project's file.
+ASK_THE_OPERATOR = "Whoever runs this site can see why with the command: manyarms archive status"
+
 
 class PartitionState(Struct):
     """Partitions are shared by all projects. `needed_by` names this project's experiments."""
@@ -62,20 +65,23 @@ def state_of(project: Project | None) -> ArchiveState:
     now, last = timezone.now(), LastRun.objects.first()
     used = spans.needed(now)
     listed = spans.files_of(project.pk) if project else LogFile.objects.filter(listed=True)
-    totals = listed.values_list("log").annotate(
-        Count("pk"), Sum("rows"), Sum("size"), Min("first_at"), Max("last_at")
+    error = (ASK_THE_OPERATOR if project else last.error) if last and last.error else None
+    totals = (
+        listed.filter(lost=False)
+        .values_list("log")
+        .annotate(Count("pk"), Sum("rows"), Sum("size"), Min("first_at"), Max("last_at"))
     )
     archived = [Archived(*row) for row in totals.order_by("-log")]
     return ArchiveState(
         location=settings.ARCHIVE or None,
         after_days=settings.ARCHIVE_AFTER_DAYS,
         last_run_at=last.at if last else None,
-        error=last.error or None if last else None,
+        error=error,
         partitions=[
             _described(one, project, used, now) for log in LOGS for one in partitions_of(log)
         ],
         archived=archived,
-        experiments=_absent(project) if archived else [],
+        experiments=_absent(project) if listed.exists() else [],
     )
 
 

@@ -18,6 +18,14 @@ class ArchiveError(Conflict):
         super().__init__("", message)
 
 
+class Damaged(ArchiveError):
+    """The store answers, and the file is not as it was written."""
+
+
+class Missing(Damaged):
+    pass
+
+
 class Store(Protocol):
     def put(self, path: str, data: bytes) -> None: ...
     def get(self, path: str) -> bytes: ...
@@ -79,6 +87,7 @@ class Bucket:
 
 
 def open_store() -> Store:
+    """Unchecked. Go through `ownership`."""
     location = settings.ARCHIVE
     if not location:
         raise ArchiveError("MANYARMS_ARCHIVE is not set. It names the archive's folder or bucket.")
@@ -91,4 +100,5 @@ def _reporting(doing: str, path: str, *errors: type[Exception]) -> Iterator[None
         yield
     except errors as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0][:300]
-        raise ArchiveError(f"Cannot {doing} {path} in the archive: {reason}") from error
+        kind = Missing if isinstance(error, FileNotFoundError) else ArchiveError
+        raise kind(f"Cannot {doing} {path} in the archive: {reason}") from error

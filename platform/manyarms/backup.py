@@ -3,27 +3,34 @@
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from experiments import sql
+from experiments.archive import locks
 from manyarms.database import connect, conninfo, major_version, require_sessions
 from manyarms.errors import SetupError
 from manyarms.postgres.programs import programs_for
 
 
-def backup_write(file: Path) -> None:
+def backup_write(file: Path, waiting: Callable[[], None] = lambda: None) -> None:
     """One consistent snapshot, taken while the site runs. The file appears only when whole."""
     if file.exists():
         raise SetupError(f"{file} already exists. Choose another name, or remove it first.")
+    require_sessions()
     if _is_empty():
         raise SetupError("The database is empty. Check --data-dir and DATABASE_URL.")
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".manyarms-") as folder:
             draft = Path(folder) / "backup"
             draft.touch(mode=0o600)
-            # Queued messages are left out: workers derive their work from the tables.
-            _run("pg_dump", "--format=custom", "--exclude-schema=pgmq", f"--file={draft}")
+            with _partitions_still(waiting):
+                # Queued messages are left out: workers derive their work from the tables.
+                _run("pg_dump", "--format=custom", "--exclude-schema=pgmq", f"--file={draft}")
             draft.rename(file)
     except OSError as error:
         raise SetupError(f"Cannot write {file}: {error.strerror}.") from error
@@ -36,9 +43,37 @@ def backup_restore(file: Path) -> None:
             "The database already has tables, and a restore never overwrites. "
             "Restore into a new --data-dir, or an empty database in DATABASE_URL."
         )
+    require_sessions()
     _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(file.resolve()))
     with connect() as connection:
+        # The site that was backed up keeps the archive, and may since have listed those files.
+        for table, rows in (("archive_owner", "true"), ("archive_logfile", "NOT listed")):
+            if connection.execute("SELECT WHERE to_regclass(%s) IS NOT NULL", [table]).rowcount:
+                connection.execute(f"DELETE FROM {table} WHERE {rows}")
         connection.execute("ANALYZE")
+
+
+@contextmanager
+def _partitions_still(waiting: Callable[[], None]) -> Iterator[None]:
+    """pg_dump takes its snapshot before its locks, and would miss a partition made in between."""
+    try:
+        with connect() as connection:
+            connection.autocommit = True
+            connection.execute(sql.KEEPALIVES)
+            for name in locks.ALL:
+                key = [int(sql.Lock.JOB), name]
+                attempt = "SELECT WHERE pg_try_advisory_lock(%s, hashtext(%s))"
+                if not connection.execute(attempt, key).rowcount:
+                    waiting()
+                    connection.execute("SELECT pg_advisory_lock(%s, hashtext(%s))", key)
+            yield
+            # This fails if the session, and so the locks, ended during the dump.
+            connection.execute("SELECT pg_advisory_unlock_all()")
+    except psycopg.OperationalError as error:
+        reason = str(error).partition("\n")[0]
+        raise SetupError(
+            f"The backup could not hold its locks, and was not saved: {reason}"
+        ) from error
 
 
 def _is_empty() -> bool:
@@ -48,7 +83,6 @@ def _is_empty() -> bool:
 
 
 def _run(program: str, *arguments: str) -> None:
-    require_sessions()
     with connect() as connection:
         programs = programs_for(major_version(connection))
     # Arguments are visible to every user of the machine, so the password goes apart.

@@ -113,4 +113,4 @@ def test_killed_archiving_to_s3_refuses_and_loses_no_late_event(s3, tmp_path, mo
         site.env["AWS_SECRET_ACCESS_KEY"] = "mistyped"
         refused = site.run("archive", "verify", check=False)
         assert refused.returncode == 1
-        assert "Cannot read event/" in refused.stderr
+        assert "Cannot read manyarms-owner" in refused.stderr

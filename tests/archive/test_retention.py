@@ -13,7 +13,7 @@ from experiments.archive import files, frames, partitions, retention, store
 from experiments.archive.models import LogFile
 from experiments.archive.partitions import make_ahead, partitions_of
 from experiments.archive.restoring import bring_back
-from experiments.archive.state import state_of
+from experiments.archive.state import ASK_THE_OPERATOR, state_of
 from experiments.archive.store import ArchiveError
 from experiments.models import Experiment
 from tests.support.archives import DAY, fill, finish, logged, old_run
@@ -23,7 +23,7 @@ AWKWARD = ["", 'a"b\\c', "NULL", "{x,y}", "line\nbreak\u2028", "é😀", None]
 
 
 def on_disk(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*/*") if path.is_file())
 
 
 def listed():
@@ -140,7 +140,12 @@ def test_a_failure_at_any_step_loses_and_doubles_nothing_even_with_late_rows(fol
 @pytest.mark.parametrize(
     ("where", "name", "fault", "said"),
     [
-        (store.Folder, "get", lambda data: data[:-1], "not the file that was written"),
+        (
+            store.Folder,
+            "get",
+            lambda data: data.removesuffix(b"PAR1"),
+            "not the file that was written",
+        ),
         (frames, "from_lines", lambda rows: rows[1:], "differs"),
         (frames, "from_lines", lambda rows: rows.with_columns(value=pl.lit(2.0)), "differs"),
     ],
@@ -154,7 +159,8 @@ def test_nothing_is_dropped_unless_its_copy_is_right(folder, monkeypatch, where,
     with pytest.raises(ArchiveError, match=said):
         retention.run()
     assert (logged(), listed()) == (before, [])
-    assert said in state_of(run.project).error
+    assert said in state_of(None).error
+    assert state_of(run.project).error == ASK_THE_OPERATOR, "the cause may name others' files"
 
 
 def test_an_experiment_that_comes_to_need_a_partition_during_its_copy_keeps_it(folder, monkeypatch):
@@ -168,6 +174,23 @@ def test_an_experiment_that_comes_to_need_a_partition_during_its_copy_keeps_it(f
     monkeypatch.setattr(partitions, "exclusively", exclusively)
     assert not retention.run()
     assert (len(logged()), on_disk(folder)) == (5, [])
+
+
+def test_a_flood_of_late_rows_puts_the_swap_off(folder, monkeypatch):
+    def copy_blocks(*args, real=retention.copy_blocks):
+        run.event("click", names("late", retention.MOST_LATE_ROWS + 1))
+        return real(*args)
+
+    run = old_run()
+    run.split({"a": 5}, 5)
+    finish(run)
+    with monkeypatch.context() as patch:
+        patch.setattr(retention, "copy_blocks", copy_blocks)
+        patch.setattr(retention, "holders", lambda *args: set())
+        assert not retention.run().total()
+    assert (len(logged()), on_disk(folder)) == (retention.MOST_LATE_ROWS + 6, [])
+    run.results()
+    assert retention.run() == {"event": retention.MOST_LATE_ROWS + 6}
 
 
 def test_a_missing_folder_or_a_damaged_file_is_named(folder, settings):

@@ -11,10 +11,9 @@ from tempfile import TemporaryDirectory
 from pyspark.sql import DataFrame, SparkSession
 
 from experiments import sql
-from experiments.archive import files, frames
+from experiments.archive import files, frames, ownership
 from experiments.archive.models import LogFile
 from experiments.archive.spark.dialect import render
-from experiments.archive.store import open_store
 
 ROWS_PER_FILE = 200_000
 _SETTINGS = {
@@ -69,7 +68,7 @@ class Workspace:
             for lines in sql.batches(frames.as_lines(query, columns), params, ROWS_PER_FILE):
                 frames.from_lines(lines, columns).write_parquet(next(paths))
         for file in archived:
-            next(paths).write_bytes(files.fetch(open_store(), file))
+            next(paths).write_bytes(files.fetch(ownership.to_read(), file))
         self.spark.read.schema(schema).parquet(f"file:{folder}").createOrReplaceTempView(name)
 
     def copy(

@@ -90,5 +90,31 @@ def verify() -> None:
     click.echo(f"Files checked: {count:,}. All are whole.")
 
 
+@command.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.confirmation_option(prompt="Their rows can never be brought back. Give these files up?")
+@uses_database
+def forget(paths: tuple[str, ...]) -> None:
+    """Give up missing or damaged files, so that erasures can finish. Results stay."""
+    from experiments.archive import files
+
+    with refusals():
+        for path in paths:
+            click.echo(f"Forgot {path}. Rows lost: {files.forget(path).rows:,}.")
+
+
+@command.command("take-over")
+@click.option("--files-lost", is_flag=True, help="Accept a place that has none of the files.")
+@click.confirmation_option(prompt="Any other site that uses this archive loses it. Take it over?")
+@uses_database
+def take_over(files_lost: bool) -> None:
+    """Make this site, after a restore, the only one that may change the archive."""
+    from experiments.archive import files
+
+    with refusals():
+        files.take_over(files_lost=files_lost)
+    click.echo("The archive is now this site's. Check it with `manyarms archive verify`.")
+
+
 def _day(at: datetime | None) -> str:
     return at.date().isoformat() if at else "…"

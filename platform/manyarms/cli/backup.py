@@ -20,5 +20,7 @@ def command(file: Path) -> None:
     runtime.use_settings()
     # No migration: a backup is what one takes before an upgrade changes anything.
     with runtime.database_running():
-        backup_write(file)
+        backup_write(
+            file, lambda: click.echo("Waiting for the archive or another backup.", err=True)
+        )
     click.echo(f"Saved {file.stat().st_size:,} bytes to {file}")

@@ -18,3 +18,4 @@ def command(file: Path) -> None:
         backup_restore(file)
         with runtime.database_ready() as applied:
             click.echo(f"Restored {file}. Migrations applied: {applied}.")
+            click.echo("Repeat every erasure that was made after this backup.")
