@@ -13,7 +13,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from allocation.lab import Simulation
 from allocation.lab import playground as game
 from experiments.access.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import attempt, experiment_view, posted, to_experiment
+from experiments.dashboard.views.common import (
+    attempt,
+    experiment_view,
+    posted,
+    refusal_shown,
+    to_experiment,
+)
 from experiments.lab import charts, forms, services
 from experiments.lab.options import DraftSpec, ExperimentReplay, FileReplay, SimulationSpec
 from experiments.models import Experiment, Job, Project
@@ -92,29 +98,25 @@ def run(request: ProjectRequest, project: Project, pk: int) -> HttpResponse:
 
 
 def _draft(request: ProjectRequest, job: Job) -> HttpResponse:
-    try:
+    with refusal_shown(request):
         if not (labels := request.POST.getlist("policies")):
             raise Refused("", "Tick at least one policy.")
         spec = parse({"policies": labels}, DraftSpec)
         experiment = services.draft_from(job=job, spec=spec, actor=request.actor)
-    except Refused as error:
-        messages.error(request, error.message)
-        return redirect(request.path)
-    messages.success(
-        request, "This draft has a bucket for each setting, beside the present policy."
-    )
-    return to_experiment(experiment)
+        messages.success(
+            request, "This draft has a bucket for each setting, beside the present policy."
+        )
+        return to_experiment(experiment)
+    return redirect(request.path)
 
 
 @experiment_view()
 def export(request: ProjectRequest, experiment: Experiment, name: str) -> HttpResponseBase:
     from experiments.lab import exporting  # Polars is slow to import.
 
-    try:
+    with refusal_shown(request):
         return exporting.download(request, experiment, name)
-    except Refused as error:
-        messages.error(request, error.message)
-        return to_experiment(experiment)
+    return to_experiment(experiment)
 
 
 @project_view()

@@ -12,6 +12,7 @@ from experiments.dashboard.views.common import (
     experiment_view,
     paged,
     posted,
+    refusal_shown,
     to_experiment,
 )
 from experiments.measuring.reading import results_of
@@ -36,10 +37,8 @@ def arms(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
     change = CHANGES.get(request.POST.get("change", ""))
     if change:
-        try:
+        with refusal_shown(request):
             store({"key": request.POST.get("arm"), **change})
-        except Refused as error:
-            messages.error(request, error.message)
     form = small.Arm(None if change else posted(request))
     if change or attempt(form, lambda: store(form.given())):
         return redirect(request.get_full_path())
@@ -60,7 +59,7 @@ def arms(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 @require_POST
 def refit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     form = small.Refit(request.POST)
-    try:
+    with refusal_shown(request):
         given = form.given() if form.is_valid() else {}
         bucket, source = get_object_or_404(experiment.buckets, key=given.get("bucket")), None
         if "start_from" in given:
@@ -70,6 +69,4 @@ def refit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
                 raise Refused("start_from", "Name a bucket of this project as experiment/bucket.")
         bucket_refit(bucket=bucket, start_from=source, actor=request.actor)
         messages.success(request, "It is being fitted again. The present model serves meanwhile.")
-    except Refused as error:
-        messages.error(request, error.message)
     return to_experiment(experiment, "experiment-arms")

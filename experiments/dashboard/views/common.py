@@ -1,9 +1,11 @@
 """What the views share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
+from django.contrib import messages
 from django.core.paginator import Page, Paginator
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -13,7 +15,7 @@ from experiments.access.guards import ProjectRequest, View, project_view
 from experiments.access.models import Role
 from experiments.dashboard.forms.experiment import ExperimentForm
 from experiments.dashboard.forms.fields import Form
-from experiments.models import Experiment, Project
+from experiments.models import Experiment, Job, Project
 from experiments.services.errors import Refused
 
 PER_PAGE = 25
@@ -50,6 +52,23 @@ def paged(request: ProjectRequest, rows: Any) -> "Page[Any]":
 
 def posted(request: ProjectRequest) -> Any:
     return request.POST if request.method == "POST" else None
+
+
+def followed_job(request: ProjectRequest, kind: str) -> Job | None:
+    """The job that the page's `?job=` names."""
+    pk = request.GET.get("job", "")
+    if not pk.isdecimal():
+        return None
+    return get_object_or_404(request.project.jobs, pk=pk[:18], kind=kind)
+
+
+@contextmanager
+def refusal_shown(request: ProjectRequest) -> Iterator[None]:
+    """For a button with no form: a refusal ends the block, and the next page gives its reason."""
+    try:
+        yield
+    except Refused as error:
+        messages.error(request, error.message)
 
 
 def attempt(form: Form | ExperimentForm, work: Callable[[], Any]) -> Any:

@@ -14,7 +14,13 @@ from experiments.dashboard.forms.experiment import MAX_ARMS_EDITED, ExperimentFo
 from experiments.dashboard.forms.presets import PRESETS
 from experiments.dashboard.forms.rows import StageRow
 from experiments.dashboard.forms.rowsets import Rows
-from experiments.dashboard.views.common import attempt, experiment_view, posted, to_experiment
+from experiments.dashboard.views.common import (
+    attempt,
+    experiment_view,
+    posted,
+    refusal_shown,
+    to_experiment,
+)
 from experiments.measuring.reading import results_of
 from experiments.models import Experiment, Project
 from experiments.services import experiments, lifecycle, rollouts
@@ -77,7 +83,7 @@ def edit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 @require_POST
 def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpResponse:
     who: dict[str, Any] = {"experiment": experiment, "actor": request.actor}
-    try:
+    with refusal_shown(request):
         if action == "notes":
             experiments.experiment_update(data={"notes": request.POST.get("notes", "")}, **who)
             messages.success(request, "The notes are saved.")
@@ -85,8 +91,6 @@ def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpRes
             ACTIONS[action](**who)
         else:
             raise Http404
-    except Refused as error:
-        messages.error(request, error.message)
     if experiment.pk is None:
         return redirect("experiments", project=request.project.key)
     just_started = action == "start" and request.headers.get("Referer", "").endswith("/connect")

@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
-from django.contrib import messages
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
@@ -20,13 +19,14 @@ from experiments.dashboard.views.common import (
     experiment_view,
     paged,
     posted,
+    refusal_shown,
     to_experiment,
 )
 from experiments.measuring.breakdown import Breakdown, BreakdownSpec, breakdown_start
 from experiments.measuring.reading import results_of, test_phase
 from experiments.measuring.shapes import Results
 from experiments.models import Experiment, Job, Metric
-from experiments.services.errors import Refused, parse
+from experiments.services.errors import parse
 from experiments.services.lookup import first_traffic, lookup
 from experiments.services.rollouts import rollout_of
 from experiments.services.snippets import snippets
@@ -128,8 +128,6 @@ def history(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
 @experiment_view()
 def download(request: ProjectRequest, experiment: Experiment, name: str) -> HttpResponseBase:
-    try:
+    with refusal_shown(request):
         return exports.download(request, experiment, name)
-    except Refused as error:
-        messages.error(request, error.message)
-        return to_experiment(experiment)
+    return to_experiment(experiment)

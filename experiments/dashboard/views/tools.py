@@ -12,7 +12,7 @@ from experiments.access.guards import ProjectRequest, project_view
 from experiments.access.models import Role
 from experiments.dashboard.forms import small
 from experiments.dashboard.presenting import reach_of
-from experiments.dashboard.views.common import attempt, posted
+from experiments.dashboard.views.common import attempt, followed_job, posted
 from experiments.imports.options import ImportSpec
 from experiments.models import Job, Project
 from experiments.services import planner, uploads
@@ -58,13 +58,9 @@ def analyze(request: ProjectRequest, project: Project) -> HttpResponse:
 
 @project_view(Role.EDITOR)
 def import_file(request: ProjectRequest, project: Project) -> HttpResponse:
-    job: Job | None = None
-    if (pk := request.GET.get("job", "")).isdecimal():
-        job = get_object_or_404(project.jobs, pk=pk[:18], kind="import")
-        if job.state == Job.State.DONE and request.method == "GET":
-            return redirect(
-                "experiment", project=project.key, key=job.params["options"]["experiment"]
-            )
+    job = followed_job(request, "import")
+    if job and job.state == Job.State.DONE and request.method == "GET":
+        return redirect("experiment", project=project.key, key=job.params["options"]["experiment"])
     form = small.Import(
         posted(request), request.FILES or None, initial=job.params["options"] if job else None
     )
