@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast, get_type_hints
 
 import msgspec
+from django.db.models import Model, QuerySet
 from django.http import Http404, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
@@ -24,13 +25,14 @@ from rest_framework.views import APIView
 from experiments.access.audit import Actor
 from experiments.access.authentication import IsAdminKey, KeyAuthentication, actor_of, project_of
 from experiments.api import openapi, problems
-from experiments.models import Experiment, Project
+from experiments.models import Bucket, Experiment, Project
 from experiments.services.errors import Refused, parse
 
 # The path of one experiment.
 ONE = "experiments/<str:key>"
 
 F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Model)
 
 _routes: dict[str, dict[str, Any]] = {}
 
@@ -43,9 +45,16 @@ class Call:
 
     def experiment(self, key: str) -> Experiment:
         """One that is missing and one in another project look alike."""
-        if experiment := self.project.experiments.filter(key=key).first():
-            return experiment
-        raise problems.Missing("key", f"There is no experiment {key[:100]!r}.")
+        return keyed(self.project.experiments.all(), key, "experiment")
+
+    def bucket(self, experiment: str, key: str) -> Bucket:
+        return keyed(self.experiment(experiment).buckets.all(), key, "bucket", field="bucket")
+
+
+def keyed(rows: QuerySet[M], key: str, noun: str, field: str = "key") -> M:
+    if found := rows.filter(key=key).first():
+        return found
+    raise problems.Missing(field, f"There is no {noun} {key[:100]!r}.")
 
 
 class _AlwaysJson(BaseContentNegotiation):

@@ -8,7 +8,6 @@ from msgspec import UNSET, Struct, UnsetType
 
 from experiments.api.endpoints import ONE, Call, endpoint
 from experiments.api.paging import Page, Paging, page_of
-from experiments.api.problems import Missing
 from experiments.api.views import (
     READ_ONLY,
     ExperimentLine,
@@ -18,7 +17,7 @@ from experiments.api.views import (
     view_of,
 )
 from experiments.measuring.reading import summary_of
-from experiments.models import Bucket, Epoch
+from experiments.models import Epoch
 from experiments.services import arms, buckets, experiments, lifecycle, rollouts
 from experiments.services.listing import search
 from experiments.services.specs import (
@@ -179,14 +178,8 @@ def epochs_list(call: Call, key: str, query: Paging) -> Page[EpochView]:
 def bucket_refit(call: Call, key: str, bucket: str, body: RefitSpec) -> None:
     """Fit a bucket's model again from the log, optionally starting from another's"""
     other = body.start_from
-    source = _bucket(call, other.experiment, other.bucket) if other else None
-    buckets.bucket_refit(bucket=_bucket(call, key, bucket), start_from=source, actor=call.actor)
-
-
-def _bucket(call: Call, experiment: str, key: str) -> Bucket:
-    if bucket := call.experiment(experiment).buckets.filter(key=key).first():
-        return bucket
-    raise Missing("bucket", f"There is no bucket {key[:100]!r}.")
+    source = call.bucket(other.experiment, other.bucket) if other else None
+    buckets.bucket_refit(bucket=call.bucket(key, bucket), start_from=source, actor=call.actor)
 
 
 @endpoint("POST", "holdout", status=201)
