@@ -1,8 +1,10 @@
-"""A job's uploaded file, as a table."""
+"""A file, or a job's upload, as a table."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from experiments.files import FileError, Table
 from experiments.imports.options import FileSpec
@@ -11,17 +13,14 @@ from experiments.services.errors import Refused
 from experiments.services.uploads import MAX_UNPACKED_BYTES
 
 
+def table_of(source: Path | io.BytesIO, spec: FileSpec, **more: Any) -> Table:
+    return Table(source, spec.encoding, spec.timezone, spec.decimal, spec.sheet, **more)
+
+
 @contextmanager
 def uploaded(job: Job, spec: FileSpec) -> Iterator[Table]:
+    source = io.BytesIO(job.upload.data)
     try:
-        yield Table(
-            io.BytesIO(job.upload.data),
-            spec.encoding,
-            spec.timezone,
-            spec.decimal,
-            spec.sheet,
-            name=job.upload.name,
-            max_bytes=MAX_UNPACKED_BYTES,
-        )
+        yield table_of(source, spec, name=job.upload.name, max_bytes=MAX_UNPACKED_BYTES)
     except FileError as error:
         raise Refused("", str(error)) from None

@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import UploadedFile
 from msgspec import Meta
 
 from experiments.access.audit import Actor
-from experiments.imports.options import ImportSpec
+from experiments.imports.options import FileSpec, ImportSpec
 from experiments.jobs import MAX_UPLOAD_BYTES, job_start
 from experiments.models import Job, Project
 from experiments.services.errors import Refused
@@ -69,7 +69,14 @@ def analyze_upload(file: object, spec: AnalyzeSpec) -> "Analysis":
 
 
 def import_upload(*, project: Project, file: object, spec: ImportSpec, actor: Actor) -> Job:
+    return file_job_start(project=project, kind="import", file=file, spec=spec, actor=actor)
+
+
+def file_job_start(
+    *, project: Project, kind: str, file: object, spec: FileSpec, actor: Actor, **params: object
+) -> Job:
+    """The job finds `spec` among its `params`, as `options`."""
     upload = checked_file(file)
-    params = {"options": msgspec.to_builtins(spec), "actor": actor.label}
+    params |= {"options": msgspec.to_builtins(spec), "actor": actor.label}
     content = (upload.name or "the file", upload.read())
-    return job_start(project=project, kind="import", params=params, user=actor.user, upload=content)
+    return job_start(project=project, kind=kind, params=params, user=actor.user, upload=content)

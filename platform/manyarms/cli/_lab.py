@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from manyarms.cli._database import data_dir_option
+from manyarms.cli._options import together
 from manyarms.cli._project import project_named, project_option
 from manyarms.cli.analyze import PLOT_FORMATS, save_chart
 
@@ -21,37 +22,33 @@ def _plot_path(_context: click.Context, _option: click.Parameter, path: Path | N
     return path
 
 
-def lab_options(function: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--policy",
-            "policies",
-            required=True,
-            multiple=True,
-            metavar="NAME",
-            help="A name, a grid such as ucb:c=0.1,0.5, or JSON. Repeatable.",
-        ),
-        click.option(
-            "--batch",
-            type=click.IntRange(1),
-            default=100,
-            show_default=True,
-            help="Impressions between a policy's updates.",
-        ),
-        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
-        click.option(
-            "--plot",
-            type=click.Path(dir_okay=False, writable=True, path_type=Path),
-            callback=_plot_path,
-            help="Save a chart as .svg, .png or .pdf.",
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
-        project_option,
-        data_dir_option,
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
+lab_options = together(
+    click.option(
+        "--policy",
+        "policies",
+        required=True,
+        multiple=True,
+        metavar="NAME",
+        help="A name, a grid such as ucb:c=0.1,0.5, or JSON. Repeatable.",
+    ),
+    click.option(
+        "--batch",
+        type=click.IntRange(1),
+        default=100,
+        show_default=True,
+        help="Impressions between a policy's updates.",
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+    click.option(
+        "--plot",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=_plot_path,
+        help="Save a chart as .svg, .png or .pdf.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
+    project_option,
+    data_dir_option,
+)
 
 
 @contextmanager

@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from manyarms.cli._database import uses_database
+from manyarms.cli._options import FILE
 from manyarms.cli._project import project_named, project_option, refusals
 from manyarms_sdk.limits import MAX_BODY_BYTES
 
 
 @click.command("apply")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--encoding", default="utf-8", show_default=True, help="Of the file.")
 @project_option

@@ -6,10 +6,10 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
+from manyarms.cli._options import FILE, reading_options
 from manyarms.cli._project import project_named, project_option, refusals
 
 F = TypeVar("F", bound=Callable[..., Any])
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
@@ -35,9 +35,7 @@ def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
 @click.option("--items", type=FILE, help="A file of items and their categories.")
 @_column("item-key", "In --items: the key that --arm uses.")
 @_column("category", "In --items: one category, or several with commas between.")
-@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
-@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@reading_options
 @project_option
 @uses_database
 def command(
@@ -58,6 +56,7 @@ def command(
     from experiments.files import Table
     from experiments.imports.importing import import_file, import_items, lock_imports, offer_items
     from experiments.imports.options import ImportSpec
+    from experiments.imports.reading import table_of
     from experiments.measuring.loop import finish_phase
     from experiments.measuring.reading import results_of
     from experiments.services.errors import parse
@@ -68,7 +67,7 @@ def command(
     who: dict[str, Any] = {"project": owner, "actor": COMMAND_LINE}
     with refusals(), Progress(console=Console(stderr=True)) as bars:
         spec = parse(options, ImportSpec)
-        table = Table(file, spec.encoding, spec.timezone, spec.decimal, spec.sheet, name=file.name)
+        table = table_of(file, spec, name=file.name)
         storing, measuring = bars.add_task("Storing", total=1), bars.add_task("Measuring", total=1)
         with transaction.atomic():
             lock_imports(owner)

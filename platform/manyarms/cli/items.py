@@ -5,11 +5,12 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
+from manyarms.cli._options import FILE, reading_options
 from manyarms.cli._project import project_named, project_option, refusals
 
 
 @click.command("items", cls=ListsContext)
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.option("--key", default="key", metavar="COL", show_default=True, help="The item's id.")
 @click.option("--title", metavar="COL", help="In any language.")
 @click.option("--categories", metavar="COL", help="One, or several with commas between.")
@@ -19,9 +20,7 @@ from manyarms.cli._project import project_named, project_option, refusals
 @click.option("--retired", metavar="COL", help="Whether it is no longer offered.")
 @click.option("--features", metavar="COL", multiple=True, help="Numbers or text. One or more.")
 @click.option("--timezone", default="UTC", metavar="TZ", help="Of times that state none.")
-@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
-@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@reading_options
 @project_option
 @uses_database
 def command(file: Path, project: str | None, **options: Any) -> None:
@@ -33,8 +32,8 @@ def command(file: Path, project: str | None, **options: Any) -> None:
     from rich.progress import Progress
 
     from experiments.access.audit import COMMAND_LINE
-    from experiments.files import Table
     from experiments.files.columns import listed
+    from experiments.imports.reading import table_of
     from experiments.items.reading import load_items
     from experiments.items.specs import ItemsFile
     from experiments.services.errors import parse
@@ -44,7 +43,7 @@ def command(file: Path, project: str | None, **options: Any) -> None:
         spec, bar = parse(options, ItemsFile), bars.add_task("Storing", total=1)
         done = load_items(
             project=owner,
-            table=Table(file, spec.encoding, spec.timezone, spec.decimal, spec.sheet, file.name),
+            table=table_of(file, spec, name=file.name),
             spec=spec,
             actor=COMMAND_LINE,
             progress=lambda share: bars.update(bar, completed=share),

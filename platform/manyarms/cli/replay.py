@@ -6,6 +6,7 @@ import click
 
 from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
+from manyarms.cli._options import FILE, reading_options
 from manyarms.cli._project import project_named, refusals
 
 if TYPE_CHECKING:
@@ -13,9 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("replay", cls=ListsContext)
-@click.argument(
-    "file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("file", required=False, type=FILE)
 @click.option("--arm", metavar="COL", help="What was shown.")
 @click.option("--click", metavar="COL", help="0 or 1, or any other reward.")
 @click.option("--probability", metavar="COL", help="The chance that the arm had of being shown.")
@@ -30,9 +29,7 @@ if TYPE_CHECKING:
 @click.option("--category", metavar="COL", help="The arm's categories.")
 @click.option("--time", metavar="COL", help="Needed for a delay, a window or a half-life.")
 @click.option("--timezone", default="UTC", show_default=True, help="Of times that state none.")
-@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
-@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@reading_options
 @click.option("--experiment", metavar="KEY", help="Replay this experiment's log, not a file.")
 @click.option("--bucket", metavar="KEY", help="With --experiment: only this bucket's log.")
 @click.option(

@@ -1,6 +1,6 @@
 """`manyarms spark`: work over the archive, without bringing it back into the database."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ import click
 
 from manyarms.cli import _lab
 from manyarms.cli._database import data_dir_option
+from manyarms.cli._options import together
 from manyarms.cli._project import project_option, refusals
 from manyarms.cli.replay import present
 
@@ -21,22 +22,16 @@ def command() -> None:
     """Rebuild sums and replay policies over the archive, on Spark."""
 
 
-def _cluster_options(function: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option("--master", default="local[*]", show_default=True, help="Spark's master URL."),
-        click.option(
-            "--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeatable."
-        ),
-        click.option(
-            "--work-dir",
-            type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
-            help="A folder that every executor sees at this path.  [default: a temporary one]",
-        ),
-        click.argument("experiment"),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
+_cluster_options = together(
+    click.option("--master", default="local[*]", show_default=True, help="Spark's master URL."),
+    click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeatable."),
+    click.option(
+        "--work-dir",
+        type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+        help="A folder that every executor sees at this path.  [default: a temporary one]",
+    ),
+    click.argument("experiment"),
+)
 
 
 @contextmanager

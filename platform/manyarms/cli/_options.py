@@ -1,0 +1,31 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def together(*options: Decorator) -> Decorator:
+    """One decorator for them all. `--help` lists them in this order."""
+
+    def decorate(function: Command) -> Command:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+reading_options = together(
+    click.option("--encoding", default="utf-8", show_default=True, help="Of a text file."),
+    click.option(
+        "--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear."
+    ),
+    click.option("--sheet", metavar="NAME", help="If several sheets have the columns."),
+)
