@@ -13,7 +13,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from allocation import POLICIES
-from experiments.dashboard import figures, library
+from experiments import figures
+from experiments.dashboard import library
 from experiments.dashboard.cautions import cautions_of
 from experiments.dashboard.charts.theme import PAGE, Spec, themed
 from experiments.measuring.shapes import Results

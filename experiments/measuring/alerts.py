@@ -1,6 +1,6 @@
 """What people should hear of in a phase's results. Each is raised once."""
 
-from experiments.dashboard import figures
+from experiments import figures
 from experiments.measuring.shapes import Results
 from experiments.models import Alert, Experiment, Phase
 

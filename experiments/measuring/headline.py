@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from experiments.dashboard import figures
+from experiments import figures
 from experiments.measuring.shapes import Comparison, Decided, Headline, Interval, Results
 from experiments.measuring.splits import Split
 from experiments.models import Experiment, Metric, Phase

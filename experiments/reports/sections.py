@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from experiments import figures
 from experiments.access.links import link_to
-from experiments.dashboard import figures
 from experiments.measuring import reading
 from experiments.measuring.shapes import ArmResult, BucketResult, Diversity, Results
 from experiments.models import Experiment, Phase

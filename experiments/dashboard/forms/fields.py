@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 
-from experiments.dashboard.figures import UNITS
+from experiments.figures import UNITS
 from experiments.services.errors import Refused
 
 
