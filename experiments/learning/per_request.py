@@ -11,8 +11,8 @@ from django.utils import timezone
 from allocation import Feedback, Policy, learns
 from experiments import sql
 from experiments.learning.current import blank_policy, logged_as, policy_of, save
-from experiments.measuring.attribution import Showing
-from experiments.measuring.by_showing import COLUMNS, Change
+from experiments.measuring.attribution import Change, Showing
+from experiments.measuring.by_showing import COLUMNS
 from experiments.measuring.tallies import signed
 from experiments.models import Bucket, Experiment, Metric, Phase, PolicyModel, Series
 from experiments.notices import notify

@@ -37,6 +37,10 @@ class Showing(Struct, gc=False):
     miss: int = 0
 
 
+# A showing as it was and as it is now. Either may be missing.
+Change = tuple[Showing | None, Showing | None]
+
+
 class Event(NamedTuple):
     at: datetime
     seq: int

@@ -9,7 +9,7 @@ from allocation.diversity import entropy, list_distance
 from experiments import sql
 from experiments.catalogue import categories_of, described
 from experiments.measuring import tallies
-from experiments.measuring.attribution import Event, History, Showing, credit, listing_of
+from experiments.measuring.attribution import Change, Event, History, Showing, credit, listing_of
 from experiments.measuring.definition import ORIGIN, Definition, Kind
 from experiments.measuring.event_sql import EventSql
 from experiments.measuring.scope import SCOPE, Scope, Standing
@@ -22,9 +22,6 @@ _RECORD = """unit text, at timestamptz, seq bigint, bucket text, arm text, items
     positions smallint[], context text, sources text[], rewards float8[], y float8, d float8,
     distance float8, miss smallint"""
 _WANTED = "json_to_recordset(%(wanted)s) AS w(id text, unit text, since timestamptz)"
-
-# A showing as it was and as it is now. Either may be missing.
-Change = tuple[Showing | None, Showing | None]
 
 
 class Unit(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from experiments import sql
-from experiments.measuring.attribution import Showing
+from experiments.measuring.attribution import Change, Showing
 from experiments.measuring.definition import Definition
 from experiments.measuring.sums import ITEM_TALLY, SLOT_TALLY, SumTable
 from experiments.models import Series
@@ -31,9 +31,7 @@ _SOURCES = SOURCE_TALLY.add(f"""
     GROUP BY 1, 2, 3""")
 
 
-def signed(
-    changes: Iterable[tuple[Showing | None, Showing | None]],
-) -> Iterator[tuple[int, Showing]]:
+def signed(changes: Iterable[Change]) -> Iterator[tuple[int, Showing]]:
     """Each change as the old showing taken away and the new one added."""
     for old, new in changes:
         if old and not old.miss:
@@ -42,9 +40,7 @@ def signed(
             yield 1, new
 
 
-def add(
-    series: Series, definition: Definition, changes: list[tuple[Showing | None, Showing | None]]
-) -> None:
+def add(series: Series, definition: Definition, changes: list[Change]) -> None:
     groups: dict[tuple[datetime, str, str], list[tuple[int, Showing]]] = defaultdict(list)
     for sign, showing in signed(changes):
         groups[definition.slice_of(showing.at), showing.bucket, showing.arm].append((sign, showing))
