@@ -1,8 +1,10 @@
 import click
 
+LISTS = ("--context", "--features")
+
 
 class ListsContext(click.Command):
-    """Reads `FILE --context a b` as `FILE --context a --context b`."""
+    """Reads `FILE --context a b` as `FILE --context a --context b`, and `--features` too."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Otherwise the word after a column could be the file.
@@ -10,7 +12,7 @@ class ListsContext(click.Command):
             return super().parse_args(ctx, args)
         spelled: list[str] = []
         for word in args:
-            if spelled[-2:-1] == ["--context"] and not word.startswith("-"):
-                spelled.append("--context")
+            if len(spelled) > 1 and spelled[-2] in LISTS and not word.startswith("-"):
+                spelled.append(spelled[-2])
             spelled.append(word)
         return super().parse_args(ctx, spelled)
