@@ -67,11 +67,18 @@ def test_a_pooler_that_shares_sessions_is_refused(rig, mode):
     assert "pool_mode = session" in done.stderr
 
 
-def test_learning_goes_on_while_long_jobs_fill_their_threads(rig):
+@pytest.mark.parametrize("kind", ["replay", "training"])
+def test_learning_goes_on_while_long_jobs_fill_their_threads(rig, kind):
     api = rig.site.api
 
-    def start(route, **body):
-        return api.post(f"/api/v1/{route}", json=body).raise_for_status().json()["id"]
+    def post(route, **body):
+        return api.post(f"/api/v1/{route}", json=body).raise_for_status().json()
+
+    def start(slot):
+        if kind == "replay":
+            return post(f"experiments/{FEED}/replay", policies=["thompson"])["id"]
+        post("items", items=[{"key": f"story-{n}", "vector": [1, n]} for n in range(3)])
+        return post("embeddings", key=f"held-{slot}", source="vectors")["job"]["id"]
 
     def state(pk):
         return api.get(f"/api/v1/jobs/{pk}").json()["state"]
@@ -79,15 +86,13 @@ def test_learning_goes_on_while_long_jobs_fill_their_threads(rig):
     wait_until(lambda: len(rig.ledger.decisions) > 100, timeout=240)
     # Each job stops at its first report of progress, for as long as this lock is held.
     rig.sql("""
-        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
+        CREATE OR REPLACE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END $$;
-        CREATE TRIGGER hold BEFORE UPDATE OF progress ON experiments_job
+        CREATE OR REPLACE TRIGGER hold BEFORE UPDATE OF progress ON experiments_job
             EXECUTE FUNCTION hold()""")
     with psycopg.connect(rig.cluster.url) as holder:
         holder.execute("SELECT pg_advisory_xact_lock(7)")
-        started = [
-            start(f"experiments/{FEED}/replay", policies=["thompson"]) for _ in range(jobs.SLOTS)
-        ]
+        started = [start(slot) for slot in range(jobs.SLOTS)]
         held = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted"
         wait_until(lambda: len(rig.sql(held)) >= jobs.SLOTS, timeout=240)
         rig.wait_until_working()
