@@ -60,6 +60,8 @@ class Policy:
             settings.get("mmr", 0.0),
         )
         self.vectors_of: VectorsOf | None = None
+        # Saved with the model, for whoever calls `note_arms`: how current the noted arms are.
+        self.noted_to: list[str] = []
         self._wheel: tuple[list[float], list[Choice]] | None = None
 
     @property
@@ -166,12 +168,12 @@ class Policy:
         self._set_table(self.table.merged(arms, LIVE, None))
 
     def note_arms(self, arms: Sequence[Arm], keep: Iterable[str] = ()) -> None:
-        """Learn about these unknown arms without making them live.
+        """Learn about these arms, unknown or noted before, without making them live.
 
         Past a limit, earlier ones are forgotten but for the most shown, the latest and `keep`.
         """
         noted = np.flatnonzero(self.table.status == UNLISTED)
-        if len(noted) + len(arms) > MAX_UNLISTED:
+        if len(noted) + sum(arm.key not in self.table.index for arm in arms) > MAX_UNLISTED:
             kept = [self.table.index.get(key, -1) for key in keep]
             older = np.setdiff1d(noted[: -MAX_UNLISTED // 4], kept)
             order = np.argsort(-self._impressions()[older], kind="stable")
@@ -296,7 +298,8 @@ class Policy:
         self._wheel = None
 
     def _state(self) -> dict[str, Any]:
-        return {"status": self.table.status, "founders": self.table.founders}
+        state = {"status": self.table.status, "founders": self.table.founders}
+        return state | {"noted_to": self.noted_to} if self.noted_to else state
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Take what was learnt from a `_state`."""
@@ -316,6 +319,7 @@ def load_policy(data: bytes | memoryview, seed: int | None = None) -> Policy:
     table = ArmTable.unpacked(bytes(model.arms), model.state["status"], model.state["founders"])
     policy = _build(check_policy(model.spec), table, seed)
     policy._restore(model.state)
+    policy.noted_to = model.state.get("noted_to", [])
     policy.changed()
     return policy
 

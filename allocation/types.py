@@ -55,12 +55,16 @@ class Slate(NamedTuple):
 
 
 class Visit(msgspec.Struct, frozen=True, gc=False):
-    """What the caller knows: named lists of keys, a user vector and clicks, oldest first."""
+    """What the caller knows: named lists of keys, a user vector and clicks, oldest first.
+
+    For a `stranger`, who may have named any unit, no ranking follows the unit's stored clicks.
+    """
 
     unit: str = ""
     lists: Mapping[str, Sequence[str]] = {}
     vector: Sequence[float] | None = None
     recent: Sequence[str] = ()
+    stranger: bool = False
 
 
 class Seen(msgspec.Struct):

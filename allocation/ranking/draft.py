@@ -30,6 +30,8 @@ class Draft(Dealer):
 
     `teams` has the ranking, 0 or 1, behind each place. A candidate that both would place next
     says nothing about which is better, so it is nobody's; nor is one that had no rival.
+    The other ranking is owed the next slot only if it would have been whichever way the coin fell,
+    so every slot is as likely to be one's as the other's.
     """
 
     def __init__(
@@ -51,8 +53,23 @@ class Draft(Dealer):
         if len(set(tops)) < 2:
             return tops[0] if tops else int(self.free.argmax()), 1.0
         team = random.getrandbits(1)
-        self.teams[tops[team]], self._owed = team, 1 - team
+        self.teams[tops[team]] = team
+        if self._can_answer(0, tops[1]) and self._can_answer(1, tops[0]):
+            self._owed = 1 - team
         return tops[team], 0.5
+
+    def _can_answer(self, team: int, place: int) -> bool:
+        """Whether it could fill the next slot, if its rival put this candidate in this one."""
+        if len(self.taken) + 1 in self.rules.explore_slots:
+            return False
+        if (counts := self._per_category) is None:
+            return True
+        free = self.free.copy()
+        free[place] = False
+        for category in self.pool.arm(place).categories:
+            if counts[category] + 1 == self.rules.max_per_category:
+                free[self.pool.members[category]] = False
+        return len(self._sides[team]._shortlist(free).places) > 0
 
     def _best(self, team: int) -> int | None:
         side = self._sides[team]

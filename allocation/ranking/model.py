@@ -124,7 +124,7 @@ class Model(Policy):
     ) -> Slate:
         record, note = without_note(context), Note(self.network.version if self.network else None)
         if self.follows_clicks:
-            stored = islice(seen.clicks, RECENT_CLICKS) if seen else ()
+            stored = islice(seen.clicks, RECENT_CLICKS) if seen and not visit.stranger else ()
             note.recent = list(dict.fromkeys([*reversed(visit.recent), *stored]))[:RECENT_CLICKS]
         dealer = self._ranked(pool, self._allowed(pool, seen, now), record, note.recent)
         choices = dealer.deal(count, self.random)

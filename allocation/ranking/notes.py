@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from allocation.features import as_record
+from allocation.similarity import EMBEDDED
 from allocation.types import Arm
 
 KEY = "_ranker"
@@ -33,7 +34,7 @@ def with_note(record: Mapping[str, Any], note: Note) -> dict[str, Any] | None:
 
 
 def note_of(context: object) -> Note:
-    """Under another policy the key may hold anything that a caller sent."""
+    """A context that no ranker wrote may hold anything under the key."""
     try:
         return msgspec.convert(as_record(context).get(KEY) or [{}], tuple[Note])[0]
     except msgspec.ValidationError:
@@ -43,4 +44,6 @@ def note_of(context: object) -> Note:
 def record_of(arm: Arm) -> dict[str, Any]:
     """An arm's categories and features, as an encoder takes them."""
     record = dict(as_record(arm.features))
+    # Its axes change when the embedding is retrained, and a ranker's weights would not follow.
+    record.pop(EMBEDDED, None)
     return record | {"category": arm.categories} if arm.categories else record

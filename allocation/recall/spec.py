@@ -46,6 +46,7 @@ class RecallSpec(Struct, forbid_unknown_fields=True, kw_only=True):
     lists: Annotated[dict[Key, Quota], Meta(max_length=limits.MAX_LISTS)] = {}
     order: Literal["score", "quota"] = "score"
     skip_clicked: bool = True
+    browser_history: bool = False
     half_life_seconds: Annotated[int, Meta(ge=60, le=30 * 86400)] = 12 * 3600
 
     def quotas(self) -> dict[str, int]:

@@ -39,6 +39,7 @@ Parser: TypeAlias = Callable[[pl.Series], pl.Series]
 
 CHUNK_BYTES = 4 * 2**20
 GZIP, PARQUET, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+FENCE = "```"
 TOTALS = {"total", "totals", "grand total", "sum"}
 
 
@@ -211,6 +212,8 @@ def _typed(raw: pl.Series, rows: pl.Series, column: Column, parse: Parser) -> pl
         if column.required and values.has_nulls():
             refuse(values.is_null(), "has no value")
         last = values[-1]
+        if isinstance(last, str) and last == FENCE:
+            raise BadValue(len(values) - 1, "is the end of a Markdown code block; remove it")
         if isinstance(last, str) and last.lower().rstrip(":") in TOTALS:
             once = len(values) > 1 and (values == last).sum() == 1
             refuse((values == last) & once, "looks like a row of totals; remove it")

@@ -5,7 +5,7 @@ import polars as pl
 from experiments.files.columns import BadValue, refuse
 
 UNTIDY = r"^$|^\s|\s$|[^ -~]"
-PADDING = " \t\r\n\0\u00a0\u3000"
+PADDING = " \t\r\n\0\u00a0\u2007\u202f\u3000"
 LARGEST_EXACT_FLOAT = 2**53
 
 

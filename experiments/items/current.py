@@ -9,13 +9,16 @@ import numpy as np
 from django.db.models import F
 from numpy.typing import NDArray
 
-from allocation import embeddings
+from allocation import PolicyError, embeddings
+from allocation.extras import MissingExtra
 from experiments import artifacts, sql
 from experiments.items.models import Version
 from experiments.models import Experiment
 
 STORED = np.dtype("<f4")
 Matrix = NDArray[np.float32]
+# What opening an artifact may raise.
+UNREADABLE = (artifacts.Gone, PolicyError, MissingExtra, OSError)
 
 
 def version_of(project_id: int, key: str) -> Version | None:

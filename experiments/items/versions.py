@@ -60,9 +60,17 @@ def announce(version: Version) -> None:
         notify("learnt", pk)
 
 
+def hold(version: Version, job: Job) -> None:
+    """Keep it whole until the job ends, however that happens."""
+    job.params["holds"] = version.pk
+    job.save(update_fields=["params"])
+
+
 def prune() -> None:
-    """A version that an experiment or a ranker points at stays whole."""
-    free = artifacts.unheld(Version.objects.all(), but=LateVector)
+    """A version that an experiment, a ranker or an open job points at stays whole."""
+    holding = Job.objects.filter(state__in=OPEN, params__has_key="holds")
+    others = Version.objects.exclude(pk__in=list(holding.values_list("params__holds", flat=True)))
+    free = artifacts.unheld(others, but=LateVector)
     newest = F("embedding__current__number")
     old = free.filter(number__lte=newest - WITH_FILES).exclude(artifact=None)
     with transaction.atomic():

@@ -80,7 +80,7 @@ def count_buckets(
             tally.lists += lists
             tally.distance += distance
 
-    from_catalogue = lists_items or phase.experiment.buckets.filter(recall__isnull=False).exists()
+    from_catalogue = lists_items or phase.experiment.serves_items()
     variety = _Variety(phase, list(totals.values()), from_catalogue, start, end)
     by_source = _by_source(display[0], span)
     has_clicks = display[1].kind in (Kind.CTR, Kind.CONVERSION)

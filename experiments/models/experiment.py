@@ -100,6 +100,11 @@ class Experiment(models.Model):
     def __str__(self) -> str:
         return self.name or self.key
 
+    def serves_items(self) -> bool:
+        """Whether a bucket serves keys that are not arms: recalled ones, or a caller's lists."""
+        beyond_arms = models.Q(recall__isnull=False) | models.Q(policy__name="interleave")
+        return self.buckets.filter(beyond_arms).exists()
+
     def revise_arms(self) -> int:
         """Start the next revision, for the arms that change. The row must be locked."""
         self.arms_revision += 1

@@ -108,4 +108,7 @@ def _due(bucket: Bucket) -> Layers | None:
 
 
 def _is_for(version: RankerVersion | None, target: Target) -> bool:
-    return version is not None and msgspec.convert(version.target, Target) == target
+    """One that has lost its embedding's files must be trained afresh."""
+    if version is None or (version.embedding and version.embedding.artifact_id is None):
+        return False
+    return msgspec.convert(version.target, Target) == target

@@ -1,5 +1,6 @@
 """Gives a `model` policy the network that is in service."""
 
+import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, cast
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from allocation.ranking.model import Model
     from allocation.ranking.network import Network
 
+logger = logging.getLogger(__name__)
+
 
 def serving_version(bucket: Bucket) -> RankerVersion | None:
     return bucket.versions.filter(state=RankerVersion.State.SERVING).defer("data").first()
@@ -27,9 +30,14 @@ def attach(policy: Policy, bucket: Bucket) -> None:
         model.network = None if version is None else network_of(version)
 
 
-def network_of(version: RankerVersion) -> "Network":
-    network = _stored(version.pk)
-    network.read_from(vectors_of(version.embedding))
+def network_of(version: RankerVersion) -> "Network | None":
+    """None if it or its embedding cannot be read: without its vectors it would rank wrongly."""
+    try:
+        network = _stored(version.pk)
+        network.read_from(vectors_of(version.embedding))
+    except current.UNREADABLE as error:
+        logger.warning("Bucket %s cannot read its ranker: %r", version.bucket_id, error)
+        return None
     return network
 
 

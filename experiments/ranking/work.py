@@ -15,6 +15,8 @@ from allocation.ranking.examples import Examples
 from experiments import sql
 from experiments.catalogue import arms_since
 from experiments.items.current import version_of
+from experiments.items.models import Version
+from experiments.items.versions import hold
 from experiments.jobs import Progress
 from experiments.models import Bucket, Job, PolicyModel
 from experiments.notices import notify
@@ -44,18 +46,21 @@ def run_training(job: Job, progress: Progress) -> VersionView:
             progress(READING * min(len(shown) * len(one.arms) / most, 1))
     examples, target = Examples(reversed(shown), _arms_of(bucket)), showings.target
     rival = serving_version(bucket)
-    if rival and not msgspec.convert(rival.target, Target).predicts_as(target):
-        rival = None
+    serving = network_of(rival) if rival else None
+    if not (rival and serving and msgspec.convert(rival.target, Target).predicts_as(target)):
+        rival = serving = None
     # An embedding that has no version yet is left out until all layers are next trained.
     embedding = version_of(job.project_id, target.embedding or "")
     if rival and upper_only:
         embedding = rival.embedding
+    if embedding:
+        hold(embedding, job)
     number = (bucket.versions.values_list("number", flat=True).first() or 0) + 1
     try:
         trained = versions.train(
             target.objective,
             examples,
-            serving=None if rival is None else network_of(rival),
+            serving=serving,
             serving_until=rival.learnt_until.timestamp() if rival else -np.inf,
             upper_only=upper_only,
             vectors=vectors_of(embedding),
@@ -94,6 +99,9 @@ def _arms_of(bucket: Bucket) -> Callable[[str], Arm]:
 @transaction.atomic
 def _publish(version: RankerVersion) -> None:
     bucket = version.bucket
+    whole = Version.objects.exclude(artifact=None).select_for_update(no_key=True)
+    if version.embedding_id and not whole.filter(pk=version.embedding_id).first():
+        raise Conflict("", "The embedding that it was trained on is gone.")
     if version.state == State.SERVING:
         replaced = bucket.versions.filter(state=State.SERVING)
         replaced.update(state=State.REPLACED, data=b"", embedding=None)

@@ -33,6 +33,11 @@ class RecallForm(Form):
         required=True, label="Trending half-life", help_text="A click this old counts half."
     )
     skip_clicked = forms.BooleanField(required=False, label="Leave out what the user has clicked")
+    browser_history = forms.BooleanField(
+        required=False,
+        label="Use stored history for browser keys",
+        help_text="Anyone who knows a user's id could then work out what they clicked.",
+    )
 
     def __init__(self, bucket: Bucket, data: Any) -> None:
         recall = bucket.recall or msgspec.to_builtins(RecallSpec())

@@ -7,8 +7,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from uuid import UUID
 
-from allocation import Arm, PolicyError
-from allocation.extras import MissingExtra
+from allocation import Arm
 from allocation.neighbours.index import Singles
 from allocation.recall.recaller import Change, Recaller
 from allocation.recall.shelf import Shelf
@@ -28,7 +27,6 @@ OPENS = """CASE WHEN retired_at IS NULL THEN extract(epoch FROM coalesce(publish
     ::float8 ELSE 'infinity' END"""
 # Of the items that changed since a build, all retired ones are known, and this many others.
 MAX_CHANGES = 5000
-_UNREADABLE = (artifacts.Gone, PolicyError, MissingExtra, OSError)
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def vectors_of(experiment: Experiment) -> Vectors | None:
         return None
     try:
         return _vectors(version, version.late.count())
-    except _UNREADABLE as error:
+    except current.UNREADABLE as error:
         logger.warning("Experiment %r is served without its embedding: %s", experiment.key, error)
         return None
 
@@ -83,7 +81,7 @@ def stock_of(
         try:
             recaller = Recaller(spec_of(bucket), _shelf(row.artifact_id))
             old = Stock(recaller, None, row.artifact_id, row.read_to or EARLIEST)
-        except _UNREADABLE as error:
+        except current.UNREADABLE as error:
             logger.warning("Experiment %r cannot read its recall data: %s", experiment.key, error)
     if old is None:
         return None

@@ -7,6 +7,7 @@ import msgspec
 from django.db import transaction
 
 from allocation import PolicyError, check_policy, learns
+from allocation.policy import policy_class
 from allocation.recall.spec import RecallSpec
 from allocation.spec import related
 from experiments.access.audit import Actor, audit
@@ -45,6 +46,9 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
             recall = _recall(spec.recall, f"buckets[{index}].recall")
         if recall and experiment.sticky:
             raise Refused(f"buckets[{index}].recall", "Recall needs per_request mode.")
+        if recall and policy_class(policy).reads_lists:
+            message = f"The {policy['name']} policy serves your own lists, so turn recall off."
+            raise Refused(f"buckets[{index}].recall", message)
         resolved.append({"key": spec.key, "share": share, "policy": policy, "recall": recall})
     return resolved
 

@@ -5,10 +5,12 @@ import time
 from msgspec import Raw
 
 from allocation import Choice, Policy, PolicyError, Slate
+from allocation.features import UNIT_CTR
+from allocation.ranking import notes
 from allocation.recall.channels import Reader as Profile
 from allocation.types import Visit
 from experiments import decision_ids
-from experiments.recall.trails import read_trails
+from experiments.recall.trails import Trail, read_trails
 from experiments.serving import offers
 from experiments.serving.adopting import adopt
 from experiments.serving.decision_log import Decision, Reader, read_histories, write_decisions
@@ -34,6 +36,10 @@ class Decisions:
         self, served: Served, request: wire.DecideRequest, answer: Answer, *, trusted: bool
     ) -> wire.Decision:
         """Only a `trusted` caller may offer a candidate that is not yet an arm."""
+        if isinstance(request.context, dict):
+            # Policies learn from their notes in the log, so a caller must not put one there.
+            for name in (notes.KEY, UNIT_CTR):
+                request.context.pop(name, None)
         try:
             return await self._decide(served, request, answer, trusted)
         except PolicyError as error:
@@ -109,8 +115,12 @@ class Decisions:
         if bucket is None and request.candidates is None:
             bucket = served.baseline
         stock, offer, clicks = served.stocks.get(bucket or ""), None, request.recent or []
+        # Anyone can name any unit with a browser key, and a slate gives away the clicks behind it.
+        stranger = not (trusted or (stock and stock.recaller.spec.browser_history))
         if stock:
-            trail = await self.trails.submit(_reader(served, request))
+            trail = Trail([], set())
+            if not stranger:
+                trail = await self.trails.submit(_reader(served, request))
             clicks = [*dict.fromkeys(reversed(trail.clicks + clicks))][::-1]
             profile = Profile(clicks, trail.shown, request.attributes, request.vector)
             offer = offers.recalled(stock, served.arms, request, profile, policy, trusted)
@@ -122,7 +132,7 @@ class Decisions:
         if lists and policy and policy.reads_lists:
             kept = set(map(offers.key_of, offer.candidates or ()))
             lists = {name: [key for key in keys if key in kept] for name, keys in lists.items()}
-        return offer, Visit(request.unit, lists, request.vector, clicks)
+        return offer, Visit(request.unit, lists, request.vector, clicks, stranger)
 
 
 def _reader(served: Served, request: wire.DecideRequest) -> Reader:

@@ -10,6 +10,7 @@ from allocation import Arm
 from allocation.kin import VectorsOf
 from allocation.policy import policy_class
 from experiments import sql
+from experiments.items.current import UNREADABLE
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
 from experiments.recall.shelves import click_events
@@ -95,7 +96,10 @@ def _per_request(experiment: Experiment, served: Served, old: Served | None) -> 
     reusable = old.models if old and old.arms is served.arms else {}
     lookup = vectors.space.vectors if vectors else None
     for bucket in buckets if served.active else ():
-        served.models[bucket.key] = _model(experiment, bucket, lookup, reusable.get(bucket.key))
+        try:
+            served.models[bucket.key] = _model(experiment, bucket, lookup, reusable.get(bucket.key))
+        except UNREADABLE:
+            logger.exception("Bucket %r has no model, and serves its candidates in order", bucket)
     if served.stocks or any(model.policy.needs_history for model in served.models.values()):
         served.phase_ids = list(experiment.phases.values_list("pk", flat=True))
         served.click_events = click_events(experiment)

@@ -29,15 +29,17 @@ class Offer(NamedTuple):
 def given(
     served: Served, request: wire.DecideRequest, policy: Policy | None, trusted: bool
 ) -> Offer:
-    offered: Candidates | None = request.candidates
+    """Only `candidates` become arms, since lists such as search results have no end of keys."""
+    offer = _screened(request.candidates, served.arms, trusted)
     if (
         request.lists
         and served.reads_lists
-        and (offered is None or (policy and policy.reads_lists))
+        and (request.candidates is None or (policy and policy.reads_lists))
     ):
         listed = dict.fromkeys(chain(*request.lists.values()))
-        offered = [*(offered or ()), *listed]
-    return _screened(offered, served.arms, trusted)
+        offered = [*(request.candidates or ()), *listed]
+        return _screened(offered, served.arms, trusted)._replace(unknown=offer.unknown)
+    return offer
 
 
 def recalled(

@@ -104,6 +104,7 @@ def test_real_lists_are_read(api, upload, kind):
     ("last", "problem"),
     [
         ("a,,", "rows 2 and 4 both have the key 'a'"),
+        ("```", "row 4, column 'key': '```' is the end of a Markdown code block"),
         (",x,", "row 4, column 'key'"),
         (f"{'k' * 300},,", "row 4, column 'key'"),
         (f"c,{'t' * 3000},", "row 4, column 'title'"),
@@ -117,6 +118,11 @@ def test_a_bad_row_is_named_and_nothing_is_stored(api, upload, monkeypatch, last
     monkeypatch.setattr(reading, "ITEMS_AT_ONCE", 1)
     assert problem in upload(f"key,title,vector\na,A,1|2\nb,B,\n{last}\n").error
     assert keys(api) == []
+
+
+def test_no_break_spaces_around_a_key_are_dropped(api, upload):
+    assert upload("key\n\u00a0a\u00a0\n\u202fb\u2007\n").error == ""
+    assert keys(api) == ["a", "b"]
 
 
 def test_the_pages_show_and_edit_an_item(api, admin):

@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -45,6 +45,35 @@ def test_probabilities_are_exact_and_neither_list_gets_better_slots(rules):
     assert {keys: count / 2000 for keys, count in seen.items()} == approx(logged, abs=0.05)
     assert lead[0] == 0
     assert np.abs(lead).max() < 200
+
+
+TOPICS = st.lists(st.lists(st.sampled_from("xyz"), max_size=2), min_size=6, max_size=6)
+RULES = st.fixed_dictionaries(
+    {
+        "max_per_category": st.sampled_from([None, 1, 1, 2]),
+        "mmr": st.sampled_from([0.0, 0.7]),
+        "explore_slots": st.frozensets(st.integers(0, 3), max_size=1),
+    }
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(RANKINGS, RANKINGS, TOPICS, RULES, st.integers(1, 6), st.sampled_from("a-"))
+@example("ad", "bc", list("xxxyyz"), {"max_per_category": 1}, 2, "-")
+def test_every_slot_is_as_likely_to_be_credited_to_either_list(
+    current, candidate, topics, rules, count, pin
+):
+    """So clicks that depend on the position alone earn each the same."""
+    arms = [Arm(k, list(t), pinned=k == pin) for k, t in zip("abcdef", topics, strict=True)]
+    policy, chances, lead = make_policy("interleave", arms, 1), {}, np.zeros(count)
+    policy.rules = policy.rules._replace(**rules)
+    while sum(chances.values()) < 1 - 1e-9:
+        keys, slate = mixed(policy, current, candidate, count)
+        if keys not in chances:
+            chances[keys] = np.prod([choice.probability for choice in slate.choices])
+            signs = [{"current": 1, "candidate": -1, None: 0}[s] for s in slate.sources]
+            lead[: len(keys)] += chances[keys] * np.array(signs)
+    assert lead == approx(0, abs=1e-9)
 
 
 def test_slate_rules_apply():

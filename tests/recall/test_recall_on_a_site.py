@@ -99,6 +99,22 @@ def test_retired_and_withdrawn_items_stop_and_new_and_pinned_ones_start(shop):
     assert (len(paused["arms"]), paused["decision_id"]) == (3, None)
 
 
+@pytest.mark.parametrize("opted_in", [False, True])
+def test_a_browser_key_sees_stored_clicks_only_if_the_bucket_allows(shop, opted_in):
+    recall = {"channels": {"cooccurrence": 5, "popular": 1}}
+    key = recalling(shop, recall | ({"browser_history": True} if opted_in else {}))
+    with shop.browser() as browser:
+
+        def slate(unit, **more):
+            body = {"experiment": key, "unit": unit, "count": 6, **more}
+            return arms_of(browser.post("/api/v1/decide", json=body).json())
+
+        assert "news-0" in slate("newcomer")
+        assert ("news-0" not in slate("reader-0")) == opted_in
+        assert "news-0" not in slate("newcomer", recent=["news-0"])
+    assert "news-0" not in arms_of(shop.decide(key, "reader-0", count=6))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("policy", ["fixed", "thompson", "ucb", "auto", "linucb", "dueling"])
 def test_every_policy_serves_and_learns_from_what_the_embedding_recalls(shop, policy):

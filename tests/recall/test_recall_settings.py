@@ -39,6 +39,10 @@ def recall_of(api, key="feed"):
         (feed({"channels": {"viral": 1}}), "buckets[0].recall.channels"),
         (feed({"quota": 1}), "buckets[0].recall.quota"),
         (feed(mode="sticky", arms=[{"key": "a"}]), "buckets[0].recall"),
+        (
+            feed(buckets=[{"key": "all", "policy": {"name": "interleave"}, "recall": {}}]),
+            "buckets[0].recall",
+        ),
         (feed(embedding="missing"), "embedding"),
     ],
 )

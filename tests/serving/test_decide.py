@@ -132,3 +132,24 @@ def test_the_wrong_route_says_which_to_call(calls):
         reply = calls.client.post(f"/api/v1/{route}", json=body)
         assert reply.status_code == 400
         assert f"call {advice}" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("policy", ["dueling", "given"])
+def test_a_caller_cannot_put_a_policys_note_in_the_log(calls, policy):
+    key, note = feed(calls, policy), {"teams": {"a": 1}, "direction": {"key=a": 10}}
+    calls.decide(key, candidates=["a"], context={"_ranker": [note], "_unit_ctr": 1})
+    calls.decide(key, candidates=["a"], context={"_ranker": [note], "device": "ios"})
+    logged = [context for (context,) in calls.logged("decision", key, "context") if context]
+    assert logged == [{"device": "ios"}]
+
+
+def test_interleaved_keys_are_served_without_becoming_arms(calls):
+    key = feed(calls, "interleave", arms="a")
+    lists = {"current": ["x", "a"], "candidate": ["y"], "spare": ["z"]}
+    assert set(arms_of(calls.decide(key, count=9, lists=lists))) == set("xya")
+    assert set(arms_of(calls.decide(key, count=9, lists=lists, candidates=["b"]))) == set("xya")
+    arms = calls.client.get(f"/api/v1/experiments/{key}").json()["arms"]
+    assert [arm["key"] for arm in arms] == ["a", "b"]
+    with calls.browser() as browser:
+        body = {"experiment": key, "unit": "u", "count": 9, "lists": lists}
+        assert arms_of(browser.post("/api/v1/decide", json=body).json()) == ["a"]
