@@ -22,6 +22,8 @@ from experiments.models import Experiment, Metric, Series
 
 EVERY_BUCKET = "*"
 BATCH = 5000
+# These serve the top of a ranking, so most arms have no chance in their logs.
+_IN_ORDER = ("given", "interleave", "dueling")
 
 # Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context,
 # candidates and the bucket's number. Spark runs these texts too.
@@ -143,7 +145,7 @@ def _buckets(
     def explores(policy: dict[str, Any]) -> bool:
         weights = policy.get("weights")
         covers = not weights or all(weights.get(arm.key) for arm in arms)
-        return covers and policy["name"] != "given"
+        return covers and policy["name"] not in _IN_ORDER
 
     exploring = [key for key, policy in policies.items() if explores(policy)]
     at_random = [key for key in exploring if policies[key]["name"] == "fixed"]

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.utils import timezone
 from playwright.sync_api import expect
 from pytest import approx
 
@@ -13,6 +14,7 @@ from experiments.access.bootstrap import default_project
 from experiments.lab import services, work
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay
+from experiments.lab.sources import source_of
 from experiments.models import Job, Project
 from tests.support.logs import Run
 from tests.support.people import client_of, member
@@ -93,6 +95,14 @@ def test_an_exported_log_reads_back(feed, name, rows):
     assert (log.size, log.has_contexts) == (rows, True)
     assert any(key.endswith(HOSTILE) for key in log.index)
     assert replay(log, ["fixed"]).policies[0].ipw.value == approx(1 / 3, abs=0.08)
+
+
+@pytest.mark.parametrize("name", ["given", "interleave", "dueling"])
+def test_a_bucket_that_follows_the_callers_order_is_not_taken_to_explore(db, name):
+    buckets = [{"key": key, "policy": {"name": key}} for key in (name, "thompson")]
+    run = Run("feed", ["a", "b"], mode="per_request", buckets=buckets)
+    run.results()
+    assert source_of(run.experiment, None, timezone.now()).params["buckets"] == ["thompson"]
 
 
 def test_a_sticky_experiment_is_replayed_and_simulated_from_its_posterior(db):
