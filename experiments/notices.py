@@ -7,8 +7,8 @@ from experiments import sql
 CHANNEL = "manyarms"
 
 # Followed by an id. Requests wait for an "edit" of an experiment or of a project's "keys" to be
-# loaded, but not for what an experiment has "learnt". A "ping" only shows that notices arrive.
-Subject = Literal["edit", "learnt", "keys", "ping"]
+# loaded, but not for what an experiment has "learnt".
+Subject = Literal["edit", "learnt", "keys"]
 
 
 def notify(subject: Subject, pk: int) -> None:

@@ -6,6 +6,7 @@ from django import forms
 
 from allocation import POLICIES
 from experiments.dashboard.forms import fields
+from experiments.dashboard.forms.small import column
 from experiments.models import Project
 
 GRID = {
@@ -111,26 +112,22 @@ def _delay() -> fields.Duration:
     return fields.Duration(label="Feedback delay", help_text="How late clicks arrive: 10 minutes.")
 
 
-def _column(label: str, help_text: str = "") -> forms.CharField:
-    return forms.CharField(required=False, label=label, help_text=help_text)
-
-
 class ReplayExperiment(PolicyGrid):
     experiment = forms.ChoiceField()
-    bucket = _column("Bucket", "If left out, those that explored most; * for all.")
+    bucket = column("Bucket", "If left out, those that explored most; * for all.")
     delay_seconds = _delay()
 
 
 class ReplayFile(PolicyGrid):
     file = forms.FileField(help_text="A table, gzipped or not, or Vowpal Wabbit text.")
-    arm = _column("Arm column", "Not needed for Open Bandit or Vowpal Wabbit.")
-    click = _column("Click column", "Or any other reward.")
-    probability = _column("Probability column", "The chance that the arm had.")
+    arm = column("Arm column", "Not needed for Open Bandit or Vowpal Wabbit.")
+    click = column("Click column", "Or any other reward.")
+    probability = column("Probability column", "The chance that the arm had.")
     context = fields.Words(label="Context columns", help_text="With commas between them.")
-    time = _column("Time column")
-    position = _column("Position column")
-    decision = _column("Decision column", "What joins the rows of a slate.")
-    category = _column("Category column")
+    time = column("Time column")
+    position = column("Position column")
+    decision = column("Decision column", "What joins the rows of a slate.")
+    category = column("Category column")
     encoding = forms.CharField(initial="utf-8", required=False)
     uniform = forms.BooleanField(
         required=False,
