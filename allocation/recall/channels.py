@@ -136,4 +136,5 @@ def _standardised(scores: Singles) -> Singles:
     if not known.any():
         return np.zeros_like(scores)
     centred = np.where(known, scores - scores[known].mean(), np.float32(0))
-    return centred / np.float32(np.sqrt(centred @ centred / known.sum()) or 1)
+    spread = np.float32(np.sqrt(centred @ centred / known.sum()) or 1)
+    return (centred / spread).astype(np.float32, copy=False)
