@@ -5,6 +5,8 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 # Trust what the machine trusts, as pip does. Otherwise uv fails behind a company proxy.
 export UV_SYSTEM_CERTS ?= 1
+# Tests start hundreds of processes, and each would compile all of its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 READY := .venv/.ready
 # Spark is large, so only the targets that need it install it.
