@@ -1,7 +1,6 @@
 """The Data retention page."""
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -10,9 +9,8 @@ from experiments.access.models import Role
 from experiments.archive import work
 from experiments.archive.state import state_of
 from experiments.dashboard.forms.fields import Form
-from experiments.dashboard.views.common import attempt, paged, posted
+from experiments.dashboard.views.common import attempt, paged, posted, refusal_shown
 from experiments.models import Project
-from experiments.services.errors import Refused
 
 JOBS_SHOWN = 5
 
@@ -27,11 +25,9 @@ class ErasureForm(Form):
 @project_view(Role.ADMIN)
 def page(request: ProjectRequest, project: Project) -> HttpResponse:
     if key := request.POST.get("restore", "").replace("\0", ""):
-        try:
+        with refusal_shown(request):
             experiment = get_object_or_404(project.experiments, key=key)
             work.restore_start(experiment=experiment, actor=request.actor)
-        except Refused as error:
-            messages.error(request, error.message)
         return redirect(request.path)
     form = ErasureForm(posted(request))
     if attempt(

@@ -5,7 +5,8 @@ from datetime import datetime
 import click
 
 from manyarms.cli._database import data_dir_option, uses_database
-from manyarms.cli._lab import experiment_named, print_json, print_table, working
+from manyarms.cli._lab import experiment_named
+from manyarms.cli._output import print_json, print_table, working
 from manyarms.cli._project import project_option, refusals
 
 

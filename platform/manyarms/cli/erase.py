@@ -1,7 +1,7 @@
 import click
 
 from manyarms.cli._database import uses_database
-from manyarms.cli._lab import working
+from manyarms.cli._output import working
 from manyarms.cli._project import project_named, project_option, refusals
 
 

@@ -7,6 +7,7 @@ import click
 from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
 from manyarms.cli._options import FILE, reading_options
+from manyarms.cli._output import print_json, print_table, working
 from manyarms.cli._project import project_named, refusals
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def command(
     """
     if (file is None) == (experiment is None):
         raise click.UsageError("Give either FILE or --experiment.")
-    with _lab.working() as bar:
+    with working() as bar:
         from allocation.lab import grid, replay
         from experiments.lab import files
         from experiments.lab.options import FileReplay
@@ -79,7 +80,7 @@ def present(report: "Report", as_json: bool, plot: Path | None) -> None:
     from experiments.lab import charts
 
     if as_json:
-        _lab.print_json(report)
+        print_json(report)
     else:
         _show(report)
     if plot:
@@ -139,4 +140,4 @@ def _show(report: "Report") -> None:
             variety = getattr(later[label].diversity, report.measure) or 0.0
             notes.append(f"  {label}: {reward}; {report.measure} {variety:.2f}")
     headings = ["Policy", "DR", "Replay", "IPW", "SNIPW", "Direct", "Eff. n"]
-    _lab.print_table(headings, rows, notes)
+    print_table(headings, rows, notes)

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from manyarms.cli import _lab
+from manyarms.cli._output import print_json, print_table, working
 
 
 def _rates(text: str | None, option: str) -> list[float] | None:
@@ -47,7 +48,7 @@ def command(
     """Run policies against simulated visitors, and compare the clicks that they lose."""
     if sum(map(bool, (rates, audiences, experiment))) != 1:
         raise click.UsageError("Give one of --rates, --audience and --experiment.")
-    with _lab.working() as bar:
+    with working() as bar:
         from allocation.lab import World, simulate
         from experiments.lab import charts
 
@@ -64,7 +65,7 @@ def command(
         world.final_rates = _rates(final_rates, "--final-rates")
         result = simulate(world, **options, progress=bar("Simulating"))
     if as_json:
-        _lab.print_json(result)
+        print_json(result)
     else:
         rows = [
             [
@@ -78,6 +79,6 @@ def command(
         ]
         notes = [f"Always serving the best arm would give {result.best_ctr:.2%}."]
         notes += [f"{curve.policy}: {curve.warning}" for curve in result.policies if curve.warning]
-        _lab.print_table(["Policy", "Clicks lost", "80% of runs", "CTR", "Last fifth"], rows, notes)
+        print_table(["Policy", "Clicks lost", "80% of runs", "CTR", "Last fifth"], rows, notes)
     if plot:
         _lab.save_plot(charts.regret(result), plot)

@@ -10,6 +10,7 @@ import click
 from manyarms.cli import _lab
 from manyarms.cli._database import data_dir_option
 from manyarms.cli._options import together
+from manyarms.cli._output import working
 from manyarms.cli._project import project_option, refusals
 from manyarms.cli.replay import present
 
@@ -73,7 +74,7 @@ def rebuild(experiment: str, project: str | None, **cluster: Any) -> None:
     with (
         _lab.experiment_named(experiment, project) as found,
         _cluster(**cluster) as space,
-        _lab.working() as bar,
+        working() as bar,
     ):
         from experiments.access.audit import COMMAND_LINE
         from experiments.archive.spark import rebuilding
@@ -107,6 +108,6 @@ def replay(
         options = ExperimentReplay(
             policies=list(policies), bucket=bucket, batch=batch, delay_seconds=delay, seed=seed
         )
-        with _lab.working():
+        with working():
             report = replaying.replay(space, found, options)
     present(report, as_json, plot)
