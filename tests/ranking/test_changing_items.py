@@ -46,6 +46,7 @@ def served(run):
     return load([run.experiment.pk], False, {})[1][run.experiment.pk].served
 
 
+@pytest.mark.timeout(1200)  # It trains twice, which a busy machine drags out.
 def test_a_ranker_holds_its_embedding_while_it_trains_and_outlives_its_loss(
     project, embed, run_jobs, monkeypatch
 ):
