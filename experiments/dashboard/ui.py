@@ -173,7 +173,7 @@ def state_badges(experiment: Experiment) -> SafeString:
 
 
 def _under_way(experiment: Experiment) -> bool:
-    rollout = experiment.phase and experiment.phase.rollout
+    rollout = experiment.phase.rollout if experiment.phase else None
     return rollout is not None and rollout.stage < len(rollout.stages) - 1
 
 
