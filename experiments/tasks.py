@@ -1,5 +1,7 @@
 """Every Celery task, and when it runs. Tasks find their work in the database, so a lost or doubled
-message is harmless. Those named `experiments.live.*` have a queue of their own."""
+message is harmless. Those named `experiments.live.*` have a queue of their own.
+
+A frequent task is sent only when `pending` sees work for it, so new kinds of work go there too."""
 
 from typing import Any
 

@@ -1,11 +1,13 @@
-"""Send the periodic tasks, without letting them pile up."""
+"""Send the periodic tasks that may have work, without letting them pile up."""
 
 import logging
 import time
 from typing import Any
 
 from celery import beat
+from django import db
 
+from experiments.pending import may_have_work
 from manyarms.celery import waiting_in
 
 logger = logging.getLogger(__name__)
@@ -30,9 +32,15 @@ class Scheduler(beat.Scheduler):
 
     def is_due(self, entry: beat.ScheduleEntry) -> Any:
         due, seconds = entry.is_due()
+        if due and not _is_wanted(str(entry.task)):
+            return False, seconds
         if due and self._has_backlog(entry):
             return False, RECOUNT_SECONDS / 4
         return due, seconds
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery would wake 10 ms early for each task, and spin until it is due."""
+        return n
 
     def _has_backlog(self, entry: beat.ScheduleEntry) -> bool:
         # One count answers for a whole second, so that every due task gets the same answer.
@@ -53,6 +61,14 @@ class Scheduler(beat.Scheduler):
             del self.connection
             vars(self).pop("producer", None)
             return True
+
+
+def _is_wanted(task: str) -> bool:
+    try:
+        return may_have_work(task)
+    except db.Error:
+        db.connection.close()
+        return True  # The task will find out, and say so.
 
 
 def _expiring(entry: dict[str, Any]) -> Any:
