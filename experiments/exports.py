@@ -33,7 +33,7 @@ LOGS = {
     "decisions": (
         "decision_id unit at:time phase bucket position:integer arm probability:number "
         "model_version:integer context candidates source",
-        f"""SELECT d.id, unit, at, {_PHASE}, bucket, coalesce(s.position, s.slot), s.arm,
+        f"""SELECT d.id::text, unit, at, {_PHASE}, bucket, coalesce(s.position, s.slot), s.arm,
                 s.probability, model_version, context::text,
                 CASE WHEN s.slot = 1 THEN candidates::text END, s.source
             FROM decision d CROSS JOIN LATERAL unnest(arms, probabilities, positions, sources)
@@ -42,7 +42,7 @@ LOGS = {
     ),
     "events": (
         "name unit at:time id value:number decision_id arm item items properties",
-        f"""SELECT name, unit, at, id, value, decision_id, arm, item, to_json(items)::text,
+        f"""SELECT name, unit, at, id, value, decision_id::text, arm, item, to_json(items)::text,
                 properties::text
             FROM event ev WHERE project_id = %(project)s AND (experiment_id = %(experiment)s
                 OR experiment_id IS NULL AND at >= %(started)s AND unit IN (

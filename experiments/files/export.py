@@ -2,10 +2,12 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal, TypeAlias
+from types import NoneType
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -26,6 +28,12 @@ TYPES: dict[Stored, pl.DataType] = {
     "flag": pl.Boolean(),
     "time": INSTANT,
     "json": pl.String(),
+}
+CONVERSIONS: dict[Stored, Callable[[Any], object]] = {
+    "text": str,
+    "integer": int,
+    "number": float,
+    "json": partial(json.dumps, ensure_ascii=False),
 }
 # What a spreadsheet would start to evaluate; an apostrophe in front makes it text.
 FORMULA = r"^([\t\r\n]|\s*[=+\-@＝＋－＠])"
@@ -49,18 +57,19 @@ def _frame(batch: Batch, columns: Mapping[str, Stored], schema: pl.Schema) -> pl
     if isinstance(batch, pl.DataFrame):
         return batch.select(pl.lit(batch[name]).cast(dtype) for name, dtype in schema.items())
     return pl.DataFrame(
-        pl.Series(name, [_stored(value, kind) for value in values], TYPES[kind])
+        pl.Series(name, _stored(values, kind), TYPES[kind])
         for (name, kind), values in zip(columns.items(), zip(*batch, strict=True), strict=True)
     )
 
 
-def _stored(value: object, kind: Stored) -> object:
+def _stored(values: Sequence[object], kind: Stored) -> Sequence[object]:
     """The database hands over UUIDs, Decimals and dictionaries, which a column cannot hold."""
-    if value is None or kind in ("flag", "time"):
-        return value
-    if kind == "json":
-        return json.dumps(value, ensure_ascii=False)
-    return {"text": str, "integer": int, "number": float}[kind](value)
+    if kind in ("flag", "time"):
+        return values
+    convert = CONVERSIONS[kind]
+    if set(map(type, values)) <= {convert, NoneType}:
+        return values
+    return [None if value is None else convert(value) for value in values]
 
 
 def _csv(empty: pl.DataFrame, frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:

@@ -9,6 +9,8 @@ from experiments.sql import KEEPALIVES
 
 # The pool doubles its wait between attempts, up to minutes. Starting afresh keeps it to seconds.
 KEEP_TRYING = {"reconnect_timeout": 5, "reconnect_failed": ConnectionPool.check}
+TIMESTAMPTZ = psycopg.adapters.types["timestamptz"].oid
+DRIVERS_OWN = psycopg.adapters.get_loader(TIMESTAMPTZ, psycopg.pq.Format.TEXT)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -32,6 +34,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 self.pool.putconn(connection)
             else:
                 return connection
+
+    def create_cursor(self, name: str | None = None) -> Any:
+        """Django reads times in Python. On a session in UTC, the driver's C gives the same."""
+        cursor = super().create_cursor(name)
+        cursor.adapters.register_loader(TIMESTAMPTZ, DRIVERS_OWN)
+        return cursor
 
     def _configure_connection(self, connection: psycopg.Connection) -> bool:
         super()._configure_connection(connection)  # type: ignore[misc]

@@ -3,10 +3,15 @@
 `--help` imports them all, so they import Django and other heavy things inside their functions.
 """
 
+import atexit
+import gc
 import pkgutil
 from importlib import import_module
 
 import click
+
+# New objects. At Python's default, a fifth of a command's time goes on looking for cycles.
+COLLECT_EVERY = 50_000
 
 
 class ModuleCommands(click.Group):
@@ -28,3 +33,5 @@ class ModuleCommands(click.Group):
 @click.version_option(package_name="manyarms", prog_name="manyarms")
 def main() -> None:
     """A/B tests and bandits for feeds, recommendations and ads."""
+    gc.set_threshold(COLLECT_EVERY)
+    atexit.register(gc.freeze)  # Or every module would be searched for cycles on the way out.

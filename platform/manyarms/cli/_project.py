@@ -27,10 +27,13 @@ def project_named(key: str | None) -> "Project":
 @contextmanager
 def refusals() -> Iterator[None]:
     """Report a refusal or a bad file as a message, with no traceback."""
-    from experiments.files import FileError
-    from experiments.services.errors import Refused
-
     try:
         yield
-    except (Refused, FileError) as error:
-        raise click.ClickException(str(error)) from None
+    except Exception as error:
+        # Only now: the file reader brings Polars, which most commands can start without.
+        from experiments.files import FileError
+        from experiments.services.errors import Refused
+
+        if isinstance(error, Refused | FileError):
+            raise click.ClickException(str(error)) from None
+        raise
