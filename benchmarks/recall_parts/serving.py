@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psycopg
 
+from benchmarks import large
 from benchmarks.harness import Load, Report, wrk
 from tests.support.site import Site
 from tests.support.waiting import wait_until
@@ -91,12 +92,10 @@ def load(site: Site, experiment: str, turn: int, *, paced: bool = True) -> Load:
 
 
 def mapped(site: Site) -> dict[str, dict[str, int]]:
-    """For each process that maps the site's recall data, the kB of all its artifacts."""
+    """For each web process that maps the site's recall data, the kB of all its artifacts."""
     sizes: dict[str, dict[str, int]] = {}
-    pids = [str(site.process.pid)]
-    for pid in pids:
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            pids += children.read_text().split()
+    for worker in large.part(site, "web").children():
+        pid = str(worker.pid)
         maps = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text())
         if any("together_rows" in one for one in maps):
             sizes[pid] = defaultdict(int)
