@@ -77,7 +77,7 @@ class Network:
         self._embedded = ArmMemory(self._embed_afresh)
 
     def read_from(self, vectors: Vectors | None) -> None:
-        if vectors is not self.vectors:
+        if vectors != self.vectors:
             self.vectors = vectors
             self._embedded.clear()
 

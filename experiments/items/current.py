@@ -6,11 +6,12 @@ from pathlib import Path
 from uuid import UUID
 
 import numpy as np
-from django.db.models import F
+from django.db.models import F, Max
 from numpy.typing import NDArray
 
 from allocation import PolicyError, embeddings
 from allocation.extras import MissingExtra
+from allocation.recall.space import Space
 from experiments import artifacts, sql
 from experiments.items.models import Version
 from experiments.models import Experiment
@@ -52,8 +53,10 @@ def late_vectors(version: Version) -> tuple[list[str], Matrix]:
     return [key for key, _ in found], unpacked([vector for _, vector in found], version.dimensions)
 
 
-def vectors(version_id: int, keys: Sequence[str]) -> Matrix:
-    return vectors_in(Version.objects.get(pk=version_id), keys)
+def space_of(version: Version) -> Space:
+    """With its late items. Using it makes no query, and it is one object until those change."""
+    # By the newest row and not the count, since an edited item's row is replaced.
+    return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
 
 
 def vectors_in(version: Version, keys: Sequence[str]) -> Matrix:
@@ -84,3 +87,8 @@ def _artifact(version: Version) -> UUID:
 @lru_cache(maxsize=8)
 def _opened(artifact_id: UUID) -> embeddings.Embedding:
     return embeddings.load_embedding(artifacts.folder(artifact_id))
+
+
+@lru_cache(maxsize=8)
+def _space(version: Version, newest_late: int | None) -> Space:
+    return Space(opened(version), *late_vectors(version))

@@ -1,7 +1,6 @@
 """Gives a `model` policy the network that is in service."""
 
 import logging
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, cast
 
@@ -12,7 +11,7 @@ from experiments.models import Bucket
 from experiments.ranking.models import RankerVersion
 
 if TYPE_CHECKING:
-    from allocation.ranking.inputs import Matrix, Vectors
+    from allocation.ranking.inputs import Vectors
     from allocation.ranking.model import Model
     from allocation.ranking.network import Network
 
@@ -42,23 +41,7 @@ def network_of(version: RankerVersion) -> "Network | None":
 
 
 def vectors_of(embedding: Version | None) -> "Vectors | None":
-    return None if embedding is None else _lookup(embedding, embedding.late.count())
-
-
-@lru_cache(maxsize=8)
-def _lookup(embedding: Version, late_count: int) -> "Vectors":
-    """It makes no query, so it may be called while serving."""
-    trained, (keys, matrix) = current.opened(embedding), current.late_vectors(embedding)
-    late = dict(zip(keys, matrix, strict=True))
-
-    def vectors(keys: Sequence[str]) -> "Matrix":
-        found = trained.vectors_of(keys)
-        for row, key in enumerate(keys):
-            if key in late:
-                found[row] = late[key]
-        return found
-
-    return vectors
+    return None if embedding is None else current.space_of(embedding).vectors
 
 
 # A policy is built again whenever an arm is added, and its network should outlast that.

@@ -16,6 +16,7 @@ from experiments.items.uses import embedding_changed
 from experiments.learning.current import policy_of
 from experiments.measuring.series import rebuild
 from experiments.models import Experiment, PolicyModel
+from experiments.ranking import serving
 from tests.support.logs import Run
 
 TOPICS = {"sport": "足球比赛", "food": "四川火锅", "music": "古典音乐"}
@@ -165,6 +166,15 @@ def test_a_scheduled_run_with_nothing_new_makes_no_version(create, run_jobs):
     create(model={"method": "content"})
     upkeep.keep_up(timezone.now() + timedelta(days=2))
     assert run_jobs().result == {"version": None}
+
+
+def test_serving_follows_a_late_item_that_is_edited(project, api, create):
+    create(placed({"a": [1, 0], "b": [1, 1]}), source="vectors")
+    using(project, "ab")
+    for vector in ([1, 0], [0, 1]):
+        api("POST", "items", items=placed({"c": vector}))
+        upkeep.keep_up(timezone.now())
+        assert serving.vectors_of(Version.objects.get())(["c"]).tolist() == [vector]
 
 
 def test_ilad_follows_versions_and_late_vectors_and_equals_a_rebuild(project, api, create, retrain):
