@@ -1,9 +1,10 @@
 """How alike arms are: the cosine of their vectors, else the Jaccard index of their categories."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from allocation.types import Arm, Floats
 
@@ -16,6 +17,16 @@ def unit_vectors(vectors: ArrayLike) -> Floats:
     length = np.linalg.norm(matrix, axis=-1, keepdims=True)
     unit: Floats = matrix / np.where(length > 0, length, 1.0)
     return unit
+
+
+def rotation(source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+    """The turn that takes `source`'s rows nearest to `target`'s (orthogonal Procrustes).
+
+    SciPy's own needs both to have as many columns.
+    """
+    left, _, right = np.linalg.svd(source.T @ target, full_matrices=False)
+    turn: NDArray[Any] = left @ right
+    return turn
 
 
 def jaccard(first: Collection[str], second: Collection[str]) -> float:

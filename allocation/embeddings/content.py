@@ -5,6 +5,7 @@ from scipy import sparse
 
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.neighbours.index import Singles
+from allocation.similarity import rotation
 from allocation.types import PolicyError
 
 SAMPLE = 100_000
@@ -23,8 +24,7 @@ def learn(lesson: Lesson) -> Learned:
     token_vectors = _components(sparse.csr_array(weighted), lesson) * rarity[:, None]
     if (before := lesson.state.get("token_vectors")) is not None:
         # Turned to face the last version, so that models which read the vectors stay valid.
-        left, _, right = np.linalg.svd(token_vectors[: len(before)].T @ before)
-        token_vectors = token_vectors @ (left @ right)
+        token_vectors = token_vectors @ rotation(token_vectors[: len(before)], before)
     return Learned(side.means() @ token_vectors, token_vectors=token_vectors)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from django.db import transaction
 from django.db.models import F
 
+from allocation.similarity import rotation
 from experiments import artifacts, sql
 from experiments.items import current
 from experiments.items.current import STORED, Matrix
@@ -85,8 +86,7 @@ def _aligned(vectors: Matrix, features: Matrix) -> Matrix | None:
     count, dimensions = vectors.shape
     if count < 2 * dimensions or dimensions < features.shape[1]:
         return None
-    left, _, right = np.linalg.svd(vectors.T @ features, full_matrices=False)
-    basis: Matrix = left @ right
+    basis = rotation(vectors, features)
     error = np.square(vectors @ basis - features).mean(axis=0).sum()
     return basis if error <= (1 - AGREEMENT) * features.var(axis=0).sum() else None
 
@@ -106,8 +106,7 @@ def _carried(old: Version, new: Version, before: Matrix, after: Matrix) -> list[
     lost = [keys[row] for row in np.flatnonzero(current.opened(new).keys.rows(keys) < 0)]
     if not lost or not len(before):
         return []
-    left, _, right = np.linalg.svd(before.T @ after, full_matrices=False)
-    moved = (current.vectors_in(old, lost) @ left @ right).astype(STORED)
+    moved = (current.vectors_in(old, lost) @ rotation(before, after)).astype(STORED)
     return [
         LateVector(version=new, key=key, vector=vector.tobytes(), carried=True)
         for key, vector in zip(lost, moved, strict=True)
