@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from experiments.api.endpoints import Call, endpoint, from_text
+from experiments.api.endpoints import Call, endpoint, from_text, keyed
 from experiments.api.paging import Page, Paging, page_of
 from experiments.api.problems import Missing
 from experiments.api.views import JobView, Written, job_view
@@ -98,7 +98,7 @@ def items_upload(call: Call) -> JobView:
     """Add or change items from a file"""
     spec, file = from_text(call.request.POST, ItemsFile), call.request.FILES.get("file")
     return job_view(
-        embeddings.items_upload(project=call.project, file=file, spec=spec, actor=call.actor)
+        services.items_upload(project=call.project, file=file, spec=spec, actor=call.actor)
     )
 
 
@@ -196,12 +196,8 @@ def _view(embedding: Embedding) -> EmbeddingView:
 
 
 def _item(call: Call, key: str) -> Item:
-    if item := call.project.items.filter(key=key).first():
-        return item
-    raise Missing("key", f"There is no item {key[:100]!r}.")
+    return keyed(call.project.items.all(), key, "item")
 
 
 def _embedding(call: Call, key: str) -> Embedding:
-    if embedding := call.project.embeddings.filter(key=key).first():
-        return embedding
-    raise Missing("key", f"There is no embedding {key[:100]!r}.")
+    return keyed(call.project.embeddings.all(), key, "embedding")

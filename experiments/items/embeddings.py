@@ -10,18 +10,16 @@ from allocation import extras
 from allocation.embeddings import METHODS
 from experiments import jobs
 from experiments.access.audit import Actor, audit
-from experiments.imports.options import FileSpec
 from experiments.items.models import Embedding, Use
 from experiments.items.specs import (
     EmbeddingFields,
     EmbeddingSpec,
-    ItemsFile,
     TrainingFile,
     TrainSpec,
 )
 from experiments.models import Job, Project
 from experiments.services.errors import Conflict, Refused, parse
-from experiments.services.uploads import checked_file
+from experiments.services.uploads import file_job_start
 
 MAX_EMBEDDINGS = 50
 SHORTEST_REFRESH = 60
@@ -108,7 +106,9 @@ def training_start(
     params = {"embedding": embedding.pk, "incremental": spec.incremental, "scheduled": not actor}
     if isinstance(spec, TrainingFile):
         assert actor is not None
-        job = _start_with_file(embedding.project, "embedding", file, spec, actor, params)
+        job = file_job_start(
+            project=embedding.project, kind="embedding", file=file, spec=spec, actor=actor, **params
+        )
     else:
         user = actor.user if actor else None
         job = jobs.job_start(project=embedding.project, kind="embedding", params=params, user=user)
@@ -118,10 +118,6 @@ def training_start(
     if actor:
         _audit(embedding, actor, "training", after={"incremental": spec.incremental})
     return job
-
-
-def items_upload(*, project: Project, file: object, spec: ItemsFile, actor: Actor) -> Job:
-    return _start_with_file(project, "items-file", file, spec, actor, {})
 
 
 def waits_for_file(embedding: Embedding) -> bool:
@@ -161,17 +157,6 @@ def _checked(fields: EmbeddingFields) -> dict[str, Any]:
             raise Refused(f"model.{name}", str(error)) from None
     given = msgspec.to_builtins(fields)
     return {name: given[name] for name in EmbeddingFields.__struct_fields__}
-
-
-def _start_with_file(
-    project: Project, kind: str, file: object, spec: FileSpec, actor: Actor, more: dict[str, Any]
-) -> Job:
-    upload = checked_file(file)
-    params = more | {"options": msgspec.to_builtins(spec), "actor": actor.label}
-    content = (upload.name or "the file", upload.read())
-    return jobs.job_start(
-        project=project, kind=kind, params=params, user=actor.user, upload=content
-    )
 
 
 def _lock(embedding: Embedding) -> None:

@@ -11,12 +11,13 @@ from msgspec import UNSET, structs
 from experiments import sql
 from experiments.access.audit import Actor, audit
 from experiments.items.current import STORED
-from experiments.items.specs import ItemSpec, PackedItem
+from experiments.items.specs import ItemsFile, ItemSpec, PackedItem
 from experiments.items.uses import revise_arms
 from experiments.measuring.series import categories_changed
-from experiments.models import Item, Phase, Project
+from experiments.models import Item, Job, Phase, Project
 from experiments.recall.shelves import items_changed
 from experiments.services.errors import Refused
+from experiments.services.uploads import file_job_start
 from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
 
 _COLUMNS = {
@@ -62,6 +63,10 @@ def write_items(project: Project, items: Sequence[PackedItem]) -> list[tuple[str
         phases = Phase.objects.filter(experiment__project=project, experiment__archived_at=None)
         categories_changed(phases, described.intersection(keys))
     return changed
+
+
+def items_upload(*, project: Project, file: object, spec: ItemsFile, actor: Actor) -> Job:
+    return file_job_start(project=project, kind="items-file", file=file, spec=spec, actor=actor)
 
 
 def _packed(specs: Sequence[ItemSpec]) -> list[PackedItem]:

@@ -12,12 +12,12 @@ from allocation.embeddings import METHODS, Settings
 from allocation.extras import available
 from experiments.access.guards import ProjectRequest, project_view
 from experiments.access.models import Role
-from experiments.dashboard.views.common import attempt, paged, posted
+from experiments.dashboard.views.common import attempt, followed_job, paged, posted, refusal_shown
 from experiments.items import embeddings, forms, services, specs
 from experiments.items.models import Embedding
 from experiments.items.neighbours import neighbours_of
 from experiments.models import Job, Project
-from experiments.services.errors import Refused, parse
+from experiments.services.errors import parse
 
 NEIGHBOURS = 12
 
@@ -55,16 +55,14 @@ def item(request: ProjectRequest, project: Project) -> HttpResponse:
 
 @project_view(Role.EDITOR)
 def upload(request: ProjectRequest, project: Project) -> HttpResponse:
-    job: Job | None = None
-    if (pk := request.GET.get("job", "")).isdecimal():
-        job = get_object_or_404(project.jobs, pk=pk[:18], kind="items-file")
+    job = followed_job(request, "items-file")
     initial = job.params["options"] if job else None
     form = forms.ItemsFile(posted(request), request.FILES or None, initial=initial)
 
     def start() -> Job:
         given = form.given()
         file, spec = given.pop("file"), parse(given, specs.ItemsFile)
-        return embeddings.items_upload(project=project, file=file, spec=spec, actor=request.actor)
+        return services.items_upload(project=project, file=file, spec=spec, actor=request.actor)
 
     if started := attempt(form, start):
         return redirect(f"{request.path}?job={started.pk}")
@@ -126,14 +124,12 @@ def embedding(request: ProjectRequest, project: Project, key: str) -> HttpRespon
 @require_POST
 def embedding_act(request: ProjectRequest, project: Project, key: str) -> HttpResponse:
     found, action = get_object_or_404(project.embeddings, key=key), request.POST.get("action")
-    try:
+    with refusal_shown(request):
         if action == "delete":
             embeddings.embedding_delete(embedding=found, actor=request.actor)
             return redirect("embeddings", project=project.key)
         spec = specs.TrainSpec(incremental=action == "add")
         embeddings.training_start(embedding=found, spec=spec, actor=request.actor)
-    except Refused as error:
-        messages.error(request, error.message)
     return redirect("embedding", project=project.key, key=key)
 
 

@@ -1,7 +1,6 @@
 """Learned rankers and interleaving."""
 
 from experiments.api.endpoints import Call, endpoint
-from experiments.api.problems import Missing
 from experiments.api.views import JobView, job_view
 from experiments.ranking.reading import rankers_of
 from experiments.ranking.services import training_start
@@ -20,6 +19,5 @@ def ranker_train(call: Call, key: str, bucket: str, body: TrainSpec) -> JobView:
 
     The job's result is the version, which serves only if it is no worse on held-out data.
     """
-    if (found := call.experiment(key).buckets.filter(key=bucket).first()) is None:
-        raise Missing("bucket", f"There is no bucket {bucket[:100]!r}.")
+    found = call.bucket(key, bucket)
     return job_view(training_start(bucket=found, layers=body.layers, actor=call.actor))

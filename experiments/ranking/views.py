@@ -1,17 +1,15 @@
 """An experiment's Rankers tab."""
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from experiments import jobs
 from experiments.access.guards import ProjectRequest
-from experiments.dashboard.views.common import experiment_view, to_experiment
+from experiments.dashboard.views.common import experiment_view, refusal_shown, to_experiment
 from experiments.models import Experiment
 from experiments.ranking.reading import rankers_of
 from experiments.ranking.services import training_start
 from experiments.ranking.shapes import Layers
-from experiments.services.errors import Refused
 
 VERSIONS_SHOWN = 20
 
@@ -21,11 +19,9 @@ def rankers(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     if request.method == "POST":
         key = request.POST.get("bucket", "").replace("\0", "")
         layers: Layers = "upper" if request.POST.get("layers") == "upper" else "all"
-        try:
+        with refusal_shown(request):
             bucket = get_object_or_404(experiment.buckets, key=key)
             training_start(bucket=bucket, layers=layers, actor=request.actor)
-        except Refused as error:
-            messages.error(request, error.message)
         return to_experiment(experiment, "experiment-rankers")
     found, models = rankers_of(experiment), []
     for model in found.models:
