@@ -76,6 +76,13 @@ def alone(name: str) -> Iterator[bool]:
             execute("SELECT pg_advisory_unlock(%(kind)s, hashtext(%(name)s))", params)
 
 
+def run_alone(name: str, work: Callable[[], object]) -> None:
+    """Do the work, unless another thread or process is at it."""
+    with alone(name) as mine:
+        if mine:
+            work()
+
+
 def as_json(value: object) -> str:
     """Many rows as one parameter, for `json_to_recordset`. Far quicker than arrays."""
     return msgspec.json.encode(value).decode()

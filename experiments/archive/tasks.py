@@ -38,9 +38,7 @@ def fetch() -> None:
 
 
 def _alone(name: str, work: Callable[[], object]) -> None:
-    with sql.alone(f"archive {name}") as mine:
-        try:
-            if mine:
-                work()
-        except Refused as error:
-            logger.warning("The archive's %s task will try again. %s", name, error)
+    try:
+        sql.run_alone(f"archive {name}", work)
+    except Refused as error:
+        logger.warning("The archive's %s task will try again. %s", name, error)

@@ -14,13 +14,9 @@ SCHEDULE: dict[str, dict[str, Any]] = {
 
 @shared_task(name="experiments.items.keep_up")
 def keep_up() -> None:
-    with sql.alone("embeddings") as mine:
-        if mine:
-            upkeep.keep_up(timezone.now())
+    sql.run_alone("embeddings", lambda: upkeep.keep_up(timezone.now()))
 
 
 @shared_task(name="experiments.items.prune")
 def prune() -> None:
-    with sql.alone("artifacts") as mine:
-        if mine:
-            versions.prune()
+    sql.run_alone("artifacts", versions.prune)

@@ -13,13 +13,9 @@ SCHEDULE: dict[str, dict[str, Any]] = {
 
 @shared_task(name="experiments.ranking.train_due")
 def train_due() -> None:
-    with sql.alone("train rankers") as mine:
-        if mine:
-            services.train_due()
+    sql.run_alone("train rankers", services.train_due)
 
 
 @shared_task(name="experiments.ranking.judge_due")
 def judge_due() -> None:
-    with sql.alone("judge interleaving") as mine:
-        if mine:
-            verdicts.judge_due()
+    sql.run_alone("judge interleaving", verdicts.judge_due)

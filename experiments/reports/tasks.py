@@ -10,9 +10,7 @@ def send(channel: str) -> None:
     """One thread a channel, so a server that hangs holds up neither the other nor the worker."""
     alerts.queue_alerts()
     scheduling.queue_reports()
-    with sql.alone(f"send {channel}") as mine:
-        if mine:
-            sending.deliver_due(channel)
+    sql.run_alone(f"send {channel}", lambda: sending.deliver_due(channel))
 
 
 @shared_task(name="experiments.reports.prune")
