@@ -108,16 +108,14 @@ def peer_python(name: str, packages: Sequence[str], python: str | None = None) -
     folder = PEERS / name
     interpreter = folder / "bin" / "python"
     stamp = folder / "installed.json"
-    # Compiled, as our own dependencies are, or a peer would start more slowly than it need.
-    install = ["--compile-bytecode", *packages]
-    wanted = json.dumps([python, *install])
+    wanted = json.dumps([python, *packages])
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {' '.join(packages)} in {folder}", file=sys.stderr)
         uv = [sys.executable, "-m", "uv", "--quiet"]
         shutil.rmtree(folder, ignore_errors=True)
         base = python or sys.executable
         subprocess.run([*uv, "venv", "--no-project", "--python", base, folder], check=True)
-        subprocess.run([*uv, "pip", "install", "--python", interpreter, *install], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", interpreter, *packages], check=True)
         stamp.write_text(wanted)
     return interpreter
 
