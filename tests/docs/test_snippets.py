@@ -26,6 +26,7 @@ from tests.docs.blocks import PAGES, blocks_of, name_of
 from tests.sdk.node import run_node
 from tests.support.programs import require
 from tests.support.site import Site
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -107,6 +108,8 @@ class Reader:
                 self.send("POST", "/experiments", {"key": key} | fields)
                 self.send("POST", f"/experiments/{key}/start", {})
         if '"embedding": "videos"' in shown:
+            items = [{"key": key, "title": key, "categories": ["sport"]} for key in STORIES]
+            self.send("POST", "/items", {"items": items})
             self.send("POST", "/embeddings", {"key": "videos", "model": {"method": "content"}})
         self.client = Client(site.url, self.key, timeout=60)
         self.names = {
@@ -139,6 +142,9 @@ class Reader:
         assert not reply.get("rejected")
         if line == "POST /experiments":
             self.send("POST", f"/experiments/{reply['key']}/start", {})
+            if '"recall"' in body:
+                asked = {"experiment": reply["key"], "unit": "u-17"}
+                wait_until(lambda: self.send("POST", "/decide", asked)["arms"], timeout=240)
 
     def json(self, text):
         value = json.loads(text)
@@ -153,7 +159,7 @@ class Reader:
     def sh(self, text):
         require("curl")
         env = self.site.env | dict.fromkeys(("KEY", "ADMIN_KEY"), self.key)
-        env |= {"CURL_HOME": str(self.folder), "URL": self.site.url}
+        env |= {"CURL_HOME": str(self.folder)}
         env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
         command = ["bash", "-euc", text]
         done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
