@@ -3,22 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
 from allocation.neighbours.folders import Arrays
+from allocation.neighbours.texts import Texts
 from allocation.types import Ints, PolicyError
 
 _NAMES = ("text", "ends", "hashes", "order")
 
 
-class Keys:
+class Keys(Texts):
     """A key is known by its 64-bit hash."""
 
     def __init__(self, arrays: Arrays, prefix: str = "keys") -> None:
+        super().__init__(arrays, prefix)
         self.parts = [arrays[f"{prefix}_{name}"] for name in _NAMES]
-        text, self.ends, self.hashes, self.order = self.parts
-        self.text = text.data
+        self.hashes, self.order = self.parts[2:]
 
     @classmethod
     def build(cls, keys: Iterable[str]) -> "Keys":
@@ -28,9 +28,7 @@ class Keys:
         hashes = hashes[order]
         if len(twice := order[1:][hashes[1:] == hashes[:-1]]):
             raise PolicyError("keys", f"The key {encoded[twice[0]].decode()!r} is there twice.")
-        text = np.frombuffer(b"".join(encoded), np.uint8)
-        parts = text, np.cumsum([0, *map(len, encoded)]), hashes, order
-        return cls({f"keys_{name}": part for name, part in zip(_NAMES, parts, strict=True)})
+        return cls(cls._packed("keys", encoded) | {"keys_hashes": hashes, "keys_order": order})
 
     def arrays(self, prefix: str = "keys") -> Arrays:
         return {f"{prefix}_{name}": part for name, part in zip(_NAMES, self.parts, strict=True)}
@@ -46,11 +44,6 @@ class Keys:
 
     def row(self, key: str) -> int:
         return int(self.rows([key])[0])
-
-    def at(self, rows: ArrayLike) -> list[str]:
-        places, text = np.asarray(rows, np.int64), self.text
-        spans = zip(self.ends[:-1][places].tolist(), self.ends[1:][places].tolist(), strict=True)
-        return [str(text[start:end], "utf-8") for start, end in spans]
 
     def __len__(self) -> int:
         return len(self.order)

@@ -13,8 +13,9 @@ from allocation.embeddings import Embedding
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Singles, best
 from allocation.neighbours.keys import Keys
+from allocation.neighbours.texts import Texts
 from allocation.recall.clusters import clusters_of
-from allocation.recall.shelf import SEPARATOR, Lists, Shelf, Texts, segments_of
+from allocation.recall.shelf import SEPARATOR, Lists, Shelf, segments_of
 from allocation.types import Floats, Ints
 
 # How many items each kind of list holds.

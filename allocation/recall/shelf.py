@@ -1,6 +1,6 @@
 """What the channels read: arrays that every process on a machine maps and shares."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,26 +10,10 @@ from numpy.typing import NDArray
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
 from allocation.neighbours.index import Singles
 from allocation.neighbours.keys import Keys
+from allocation.neighbours.texts import Texts
 from allocation.types import Floats, Ints
 
 SEPARATOR = "\0"
-
-
-class Texts:
-    """One text per row."""
-
-    def __init__(self, arrays: Arrays, name: str) -> None:
-        self.text, self.ends = arrays[f"{name}_text"].data, arrays[f"{name}_ends"]
-
-    @staticmethod
-    def pack(name: str, texts: Iterable[str]) -> Arrays:
-        encoded = [text.encode() for text in texts]
-        ends = np.cumsum([0, *map(len, encoded)])
-        return {f"{name}_text": np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends}
-
-    def at(self, rows: Ints) -> list[str]:
-        text, spans = self.text, (self.ends[rows].tolist(), self.ends[rows + 1].tolist())
-        return [str(text[start:end], "utf-8") for start, end in zip(*spans, strict=True)]
 
 
 class Lists:

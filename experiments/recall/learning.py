@@ -7,7 +7,7 @@ from django.db.models import Max
 from allocation import Policy
 from experiments import catalogue, sql
 from experiments.items.current import used_by
-from experiments.measuring.attribution import Showing
+from experiments.measuring.attribution import Change
 from experiments.measuring.tallies import signed
 from experiments.models import Bucket, Experiment
 
@@ -16,7 +16,7 @@ def introduce(
     experiment: Experiment,
     bucket: Bucket,
     policy: Policy,
-    changes: Iterable[tuple[Showing | None, Showing | None]],
+    changes: Iterable[Change],
 ) -> None:
     if bucket.recall is None and not experiment.serves_items():
         return

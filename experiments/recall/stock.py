@@ -60,15 +60,14 @@ def vectors_of(experiment: Experiment) -> Vectors | None:
     if (version := current.used_by(experiment)) is None:
         return None
     try:
-        return _vectors(version, version.late.count())
+        return _vectors(version, current.space_of(version))
     except current.UNREADABLE as error:
         logger.warning("Experiment %r is served without its embedding: %s", experiment.key, error)
         return None
 
 
 @lru_cache(maxsize=8)
-def _vectors(version: Version, late_count: int) -> Vectors:
-    space = Space(current.opened(version), *current.late_vectors(version))
+def _vectors(version: Version, space: Space) -> Vectors:
     return Vectors(space, current.basis_of(version))
 
 

@@ -16,6 +16,4 @@ def build() -> None:
     if recalling().exists() or Shelf.objects.exists():
         from experiments.recall.work import build_due  # Polars and SciPy are slow to import.
 
-        with sql.alone("recall") as mine:
-            if mine:
-                build_due()
+        sql.run_alone("recall", build_due)
