@@ -46,7 +46,7 @@ class Choice(NamedTuple):
 class Slate(NamedTuple):
     """One decision. Log `context` with it, and hand that back in `Feedback.contexts`.
 
-    `sources` labels each slot with what put it there, and comes back in `Feedback.sources`.
+    `sources` labels each slot with what put it there.
     """
 
     choices: list[Choice]
@@ -91,4 +91,3 @@ class Feedback(NamedTuple):
     at: ArrayLike | None = None
     position: ArrayLike | None = None
     contexts: Sequence[Context] | Floats | None = None
-    sources: Sequence[str | None] | None = None
