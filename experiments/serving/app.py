@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import sys
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -56,9 +55,6 @@ class FastPath:
         # Each full collection would otherwise walk all that was imported, and stall every request.
         gc.freeze()
         gc.set_threshold(20_000)
-        # A request gives up the interpreter many times. While a thread loads a model or renders a
-        # page, it would by default wait 5 ms each time to get it back.
-        sys.setswitchinterval(0.0005)
         self.watcher.start()
         # Until then the other processes take the requests, or they wait in the socket's queue.
         await self.watcher.until_loaded()
