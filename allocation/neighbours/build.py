@@ -26,7 +26,8 @@ EXACT_UP_TO = 10_000
 TARGET_RECALL = 0.97
 MAX_DIMENSIONS = 4096
 MAX_WIDENINGS = 13
-TRIALS = 200
+# A search that fails tends to miss all ten, so a few hundred trials would misjudge the recall.
+TRIALS = 600
 
 
 def build_index(

@@ -133,7 +133,8 @@ class Index:
     def _score(self, query: Singles, rows: NDArray[Any]) -> Singles:
         vectors = self.vectors.take(rows, axis=0)
         if self.metric == "euclidean":
-            return np.asarray(-np.linalg.norm(vectors - query, axis=1))
+            vectors -= query
+            return np.asarray(-np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
         return vectors @ query
 
     def _rerank(self, query: Singles, rows: NDArray[Any], k: int) -> tuple[Ints, Singles]:
