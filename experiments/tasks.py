@@ -57,16 +57,12 @@ def resume() -> None:
         Job.objects.filter(state__in=jobs.OPEN).order_by("pk").values_list("pk", flat=True)[:8]
     ):
         jobs.send(pk)
-    with sql.alone("refit") as mine:
-        if mine:
-            loop.refit_stale()
+    sql.run_alone("refit", loop.refit_stale)
 
 
 @shared_task(name="experiments.tidy")
 def tidy() -> None:
-    with sql.alone("tidy") as mine:
-        if mine:
-            housekeeping.tidy()
+    sql.run_alone("tidy", housekeeping.tidy)
 
 
 @shared_task(name="experiments.forget_event_ids")

@@ -11,13 +11,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from allocation.features import MAX_VALUE
 from allocation.feedback import MAX_REWARD
-from allocation.types import Floats, Ints
+from allocation.types import Floats, Ints, Singles
 
-Singles = NDArray[np.float32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

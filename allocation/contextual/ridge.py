@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from allocation.contextual.compiled import Singles
 from allocation.contextual.moments import Sums
-from allocation.types import Floats, Ints
+from allocation.types import Floats, Ints, Singles
 
 # How many well-determined coefficients the starting guess at a block's spread is worth.
 GUESS_WEIGHT = 10.0

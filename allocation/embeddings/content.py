@@ -4,9 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from allocation.embeddings.lesson import Learned, Lesson
-from allocation.neighbours.index import Singles
 from allocation.similarity import rotation
-from allocation.types import PolicyError
+from allocation.types import PolicyError, Singles
 
 SAMPLE = 100_000
 ROUNDS = 4

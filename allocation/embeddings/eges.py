@@ -24,8 +24,7 @@ from allocation.embeddings.skipgram import (
 )
 from allocation.embeddings.walks import alias_tables, draw
 from allocation.neighbours import Keys
-from allocation.neighbours.index import Singles
-from allocation.types import Floats, Ints, Mask
+from allocation.types import Floats, Ints, Mask, Singles
 
 FIELDS = 16  # The first is the item itself, and any beyond share the last.
 # How often an item's own vector is left out, so that its tokens learn to stand in for it.

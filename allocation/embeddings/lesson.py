@@ -10,8 +10,8 @@ from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.settings import Settings
 from allocation.embeddings.tokens import Side
 from allocation.neighbours.folders import Arrays
-from allocation.neighbours.index import Progress, Singles
-from allocation.types import Floats, Ints
+from allocation.neighbours.index import Progress
+from allocation.types import Floats, Ints, Singles
 
 
 @dataclass(frozen=True)

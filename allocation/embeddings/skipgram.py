@@ -7,8 +7,7 @@ import numpy as np
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.extras import require
-from allocation.neighbours.index import Singles
-from allocation.types import Floats
+from allocation.types import Floats, Singles
 
 NOISE_POWER = 0.75
 WIDEST = 100

@@ -12,8 +12,8 @@ from allocation.embeddings.embedding import Embedding, pool
 from allocation.embeddings.settings import METHODS, Settings, check_settings
 from allocation.neighbours import Keys, build_index
 from allocation.neighbours.folders import Arrays
-from allocation.neighbours.index import Progress, Singles, part
-from allocation.types import Floats, Mask, PolicyError
+from allocation.neighbours.index import Progress, part
+from allocation.types import Floats, Mask, PolicyError, Singles
 
 if TYPE_CHECKING:
     from allocation.embeddings.lesson import Learned, Lesson

@@ -9,18 +9,9 @@ from numpy.typing import ArrayLike
 from allocation.extras import available
 from allocation.neighbours.folders import Folder, read_folder
 from allocation.neighbours.hnsw import Hnsw
-from allocation.neighbours.index import (
-    Index,
-    Method,
-    Metric,
-    Progress,
-    Singles,
-    as_singles,
-    part,
-    unit_rows,
-)
+from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part, unit_rows
 from allocation.neighbours.lsh import Lsh
-from allocation.types import PolicyError
+from allocation.types import PolicyError, Singles
 
 EXACT_UP_TO = 10_000
 TARGET_RECALL = 0.97

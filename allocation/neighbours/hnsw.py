@@ -8,8 +8,8 @@ import numpy as np
 
 from allocation.extras import require
 from allocation.neighbours.folders import Arrays
-from allocation.neighbours.index import Index, Metric, Progress, Singles, even_lengths
-from allocation.types import Ints
+from allocation.neighbours.index import Index, Metric, Progress, even_lengths
+from allocation.types import Ints, Singles
 
 LINKS = 16
 BUILD_EFFORT = 64

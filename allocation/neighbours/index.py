@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allocation.neighbours.folders import Arrays, Folder, write_folder
-from allocation.types import Ints, PolicyError
+from allocation.types import Ints, PolicyError, Singles
 
-Singles = NDArray[np.float32]
 Metric = Literal["cosine", "euclidean", "dot"]
 Method = Literal["auto", "exact", "lsh", "hnsw"]
 Progress = Callable[[float, str], object]

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from allocation.features import Inferred
 from allocation.ranking.notes import record_of
 from allocation.similarity import unit_vectors
-from allocation.types import Arm
+from allocation.types import Arm, Singles
 
-Matrix = NDArray[np.float32]
 # A trained embedding: a row for each key, of zeros if it has none.
-Vectors = Callable[[Sequence[str]], Matrix]
+Vectors = Callable[[Sequence[str]], Singles]
 
 MAX_COLUMNS, VALUES_PER_FIELD = 256, 64
 # The most shown arms get weights of their own. The others are known by their features alone.
@@ -25,7 +24,7 @@ SAMPLE = 20_000
 class Columns:
     """Records as numbers of about 1, with long tails drawn in."""
 
-    def __init__(self, names: Any, centre: Matrix, scale: Matrix) -> None:
+    def __init__(self, names: Any, centre: Singles, scale: Singles) -> None:
         self.encoder = Inferred(MAX_COLUMNS, VALUES_PER_FIELD, names)
         self.centre, self.scale = centre, scale
 
@@ -40,7 +39,7 @@ class Columns:
         scale[is_flag | (scale < 1e-12)] = 1.0
         return cls(encoder.state(), centre.astype(np.float32), scale.astype(np.float32))
 
-    def encode(self, records: Sequence[Mapping[str, Any]]) -> Matrix:
+    def encode(self, records: Sequence[Mapping[str, Any]]) -> Singles:
         encoded = np.empty((len(records), len(self.centre)), np.float32)
         for start in range(0, len(records), SAMPLE):
             values = self.encoder.encode(records[start : start + SAMPLE])
@@ -55,15 +54,15 @@ class Items(NamedTuple):
     """`row` is 0 for an arm with no weights of its own."""
 
     row: NDArray[np.int32]
-    columns: Matrix
-    vector: Matrix
+    columns: Singles
+    vector: Singles
 
 
 class Units(NamedTuple):
     """`vector` points towards what the unit last clicked."""
 
-    columns: Matrix
-    vector: Matrix
+    columns: Singles
+    vector: Singles
 
 
 class Inputs:
@@ -103,7 +102,7 @@ class Inputs:
             taste = unit_vectors(taste).astype(np.float32)
         return Units(self.context.encode(contexts), taste)
 
-    def _directions(self, keys: Sequence[str], vectors: Vectors | None) -> Matrix:
+    def _directions(self, keys: Sequence[str], vectors: Vectors | None) -> Singles:
         if vectors is None or not (self.dimensions and keys):
             return np.zeros((len(keys), self.dimensions), np.float32)
         return unit_vectors(vectors(keys)).astype(np.float32)

@@ -16,7 +16,7 @@ from allocation.feedback import check_length, rewards_of
 from allocation.policy import Policy
 from allocation.ranking import versions
 from allocation.ranking.examples import Examples, Shown
-from allocation.ranking.inputs import Matrix, Vectors
+from allocation.ranking.inputs import Vectors
 from allocation.ranking.network import Network
 from allocation.ranking.notes import Note, with_note, without_note
 from allocation.slates import Dealer
@@ -29,6 +29,7 @@ from allocation.types import (
     Mask,
     PolicyError,
     Seen,
+    Singles,
     Slate,
     Visit,
 )
@@ -49,7 +50,7 @@ class Model(Policy):
         self.network: Network | None = None
         # Whether to log the unit's latest clicks, which only an embedding can make sense of.
         self.follows_clicks = False
-        self._live: tuple[Pool, Network, Matrix, Ints] | None = None
+        self._live: tuple[Pool, Network, Singles, Ints] | None = None
         self._finished: deque[Shown] = deque(maxlen=versions.MAX_ROWS)
         self._untrained = 0
 
@@ -165,7 +166,7 @@ class Model(Policy):
 
         return Dealer(pool, free, self.rules, shortlist)
 
-    def _live_items(self, network: Network) -> tuple[Matrix, Ints]:
+    def _live_items(self, network: Network) -> tuple[Singles, Ints]:
         """The live arms embedded, and their order for a unit of whom nothing is known."""
         pool = self.table.live
         if self._live is None or self._live[0] is not pool or self._live[1] is not network:

@@ -12,10 +12,10 @@ import numpy as np
 from msgspec import Raw
 
 from allocation import storage
-from allocation.ranking.inputs import Inputs, Items, Matrix, Units, Vectors
+from allocation.ranking.inputs import Inputs, Items, Units, Vectors
 from allocation.ranking.memory import ArmMemory
 from allocation.ranking.objectives import TOWERS, Array, log_expected
-from allocation.types import Arm, Floats, PolicyError
+from allocation.types import Arm, Floats, PolicyError, Singles
 
 FORMAT = 1
 WIDTH, HIDDEN, POSITIONS = 16, 32, 32
@@ -81,17 +81,17 @@ class Network:
             self.vectors = vectors
             self._embedded.clear()
 
-    def embed(self, arms: Sequence[Arm]) -> Matrix:
+    def embed(self, arms: Sequence[Arm]) -> Singles:
         rows = np.array(self._embedded.of(arms), np.float32)
         return rows.reshape(len(arms), WIDTH + self.inputs.dimensions)
 
-    def _embed_afresh(self, arms: list[Arm]) -> list[Matrix]:
+    def _embed_afresh(self, arms: list[Arm]) -> list[Singles]:
         # Copied, or one row in memory would hold on to its whole batch.
         items = self.inputs.items(arms, self.vectors)
         return [row.copy() for row in embed_items(np, self.weights, items)]
 
     def rank(
-        self, items: Matrix, score: Floats, context: Mapping[str, Any], recent: Sequence[str]
+        self, items: Singles, score: Floats, context: Mapping[str, Any], recent: Sequence[str]
     ) -> Floats:
         """The logarithm of each embedded item's expected reward in the top slot."""
         unit, top = self.inputs.units([context], [recent], self.vectors), np.zeros(1, int)

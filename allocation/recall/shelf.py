@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
-from allocation.neighbours.index import Singles
 from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
-from allocation.types import Floats, Ints
+from allocation.types import Floats, Ints, Singles
 
 SEPARATOR = "\0"
 

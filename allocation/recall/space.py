@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocation.embeddings import Embedding
-from allocation.neighbours.index import Singles, best, unit_rows
+from allocation.neighbours.index import best, unit_rows
+from allocation.types import Singles
 
 # Late items are known only by their content, so they may fill this share of an answer.
 LATE_SHARE = 4

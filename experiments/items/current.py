@@ -7,17 +7,16 @@ from uuid import UUID
 
 import numpy as np
 from django.db.models import F, Max
-from numpy.typing import NDArray
 
 from allocation import PolicyError, embeddings
 from allocation.extras import MissingExtra
 from allocation.recall.space import Space
+from allocation.types import Singles
 from experiments import artifacts, sql
 from experiments.items.models import Version
 from experiments.models import Experiment
 
 STORED = np.dtype("<f4")
-Matrix = NDArray[np.float32]
 # What opening an artifact may raise.
 UNREADABLE = (artifacts.Gone, PolicyError, MissingExtra, OSError)
 
@@ -42,12 +41,12 @@ def opened(version: Version) -> embeddings.Embedding:
     return _opened(_artifact(version))
 
 
-def basis_of(version: Version) -> Matrix:
+def basis_of(version: Version) -> Singles:
     """A vector times this gives the few numbers that policies take as features."""
     return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
 
 
-def late_vectors(version: Version) -> tuple[list[str], Matrix]:
+def late_vectors(version: Version) -> tuple[list[str], Singles]:
     """Items that arrived after training, and a row for each."""
     found = list(version.late.filter(carried=False).order_by("pk").values_list("key", "vector"))
     return [key for key, _ in found], unpacked([vector for _, vector in found], version.dimensions)
@@ -59,7 +58,7 @@ def space_of(version: Version) -> Space:
     return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
 
 
-def vectors_in(version: Version, keys: Sequence[str]) -> Matrix:
+def vectors_in(version: Version, keys: Sequence[str]) -> Singles:
     """A row for each key, of zeros if it has no vector."""
     matrix = opened(version).vectors_of(keys)
     if missing := np.flatnonzero(~matrix.any(axis=1)).tolist():
@@ -74,7 +73,7 @@ def vectors_in(version: Version, keys: Sequence[str]) -> Matrix:
     return matrix
 
 
-def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Matrix:
+def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Singles:
     return np.frombuffer(b"".join(stored), STORED).reshape(-1, dimensions)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from allocation.types import Singles
 from experiments.items import current
 from experiments.items.models import Version
 from experiments.models import Item
@@ -25,7 +26,7 @@ def neighbours_of(version: Version, key: str, count: int) -> list[Neighbour] | N
         return None
     late_keys, late = current.late_vectors(version)
 
-    def scored(matrix: current.Matrix) -> list[float]:
+    def scored(matrix: Singles) -> list[float]:
         cosine = trained.index.metric == "cosine"
         return list(
             map(float, matrix @ vector if cosine else -np.linalg.norm(matrix - vector, axis=1))

@@ -12,9 +12,10 @@ from django.db.models import Max
 
 from allocation import embeddings as learning
 from allocation.similarity import unit_vectors
+from allocation.types import Singles
 from experiments import jobs, sql
 from experiments.items import current, versions
-from experiments.items.current import STORED, Matrix
+from experiments.items.current import STORED
 from experiments.items.embeddings import (
     fields_of,
     training_start,
@@ -103,7 +104,7 @@ def describe_new_items(version: Version) -> None:
             versions.announce(version)
 
 
-def _vectors(version: Version, items: Sequence[Item]) -> Matrix:
+def _vectors(version: Version, items: Sequence[Item]) -> Singles:
     trained = current.opened(version)
     if version.settings["source"] != "vectors":
         listed = [learning.Item(i.key, i.title, i.categories, i.tags, i.features) for i in items]

@@ -5,9 +5,10 @@ from django.db import transaction
 from django.db.models import F
 
 from allocation.similarity import rotation
+from allocation.types import Singles
 from experiments import artifacts, sql
 from experiments.items import current
-from experiments.items.current import STORED, Matrix
+from experiments.items.current import STORED
 from experiments.items.models import Artifact, Embedding, LateVector, Version
 from experiments.jobs import OPEN, Cancelled
 from experiments.models import Job
@@ -81,7 +82,7 @@ def prune() -> None:
     artifacts.prune()
 
 
-def _aligned(vectors: Matrix, features: Matrix) -> Matrix | None:
+def _aligned(vectors: Singles, features: Singles) -> Singles | None:
     """A retrained space is turned. This is the projection that gives the old features back."""
     count, dimensions = vectors.shape
     if count < 2 * dimensions or dimensions < features.shape[1]:
@@ -91,7 +92,7 @@ def _aligned(vectors: Matrix, features: Matrix) -> Matrix | None:
     return basis if error <= (1 - AGREEMENT) * features.var(axis=0).sum() else None
 
 
-def _carried(old: Version, new: Version, before: Matrix, after: Matrix) -> list[LateVector]:
+def _carried(old: Version, new: Version, before: Singles, after: Singles) -> list[LateVector]:
     """Items that were shown and have since been retired still need a place, for past lists."""
     shown = sql.rows(
         """SELECT DISTINCT t.item FROM items_use u

@@ -8,10 +8,10 @@ from functools import lru_cache
 from uuid import UUID
 
 from allocation import Arm
-from allocation.neighbours.index import Singles
 from allocation.recall.recaller import Change, Recaller
 from allocation.recall.shelf import Shelf
 from allocation.recall.space import Space
+from allocation.types import Singles
 from experiments import artifacts, catalogue, sql
 from experiments.items import current
 from experiments.items.models import Version
