@@ -110,6 +110,8 @@ class Reader:
         if '"embedding": "videos"' in shown:
             items = [{"key": key, "title": key, "categories": ["sport"]} for key in STORIES]
             self.send("POST", "/items", {"items": items})
+            clicks = [{"name": "click", "unit": "earlier", "item": key} for key in STORIES]
+            self.send("POST", "/events", {"events": clicks})
             self.send("POST", "/embeddings", {"key": "videos", "model": {"method": "content"}})
         self.client = Client(site.url, self.key, timeout=60)
         self.names = {
@@ -143,8 +145,13 @@ class Reader:
         if line == "POST /experiments":
             self.send("POST", f"/experiments/{reply['key']}/start", {})
             if '"recall"' in body:
-                asked = {"experiment": reply["key"], "unit": "u-17"}
-                wait_until(lambda: self.send("POST", "/decide", asked)["arms"], timeout=240)
+                wait_until(lambda: self.recalls(reply["key"]), timeout=240)
+
+    def recalls(self, experiment):
+        """In every bucket, since the page's own user may be drawn into any."""
+        asked = {"experiment": experiment, "lists": {"friends": STORIES}}
+        units = (f"u-{number}" for number in range(30))
+        return all(self.send("POST", "/decide", asked | {"unit": unit})["arms"] for unit in units)
 
     def json(self, text):
         value = json.loads(text)
