@@ -57,13 +57,18 @@ def compare_split(
         "arms": len(split.keys),
     }
     design |= changes
+    first_luck, *lucks = figures.luck_in(split)
+    designs = [design | {"luck": (first_luck, luck)} for luck in lucks]
     if figures.definition.kind == Kind.QUANTILE:
         first, *rest = figures.histograms(split)
         quantile = figures.metric.quantile or 0.5
-        return [stats.compare_quantiles(first, one, quantile=quantile, **design) for one in rest]
+        return [
+            stats.compare_quantiles(first, one, quantile=quantile, **own)
+            for one, own in zip(rest, designs, strict=True)
+        ]
     covariate = phase.experiment.cuped and uses_covariate(phase, figures)
     baseline, *variants = figures.groups(split, covariate=covariate)
-    return [stats.compare(baseline, variant, **design) for variant in variants]
+    return [stats.compare(baseline, one, **own) for one, own in zip(variants, designs, strict=True)]
 
 
 def shaped(metric: Metric, split: Split, variant: str, found: stats.Comparison) -> Comparison:

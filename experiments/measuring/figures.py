@@ -1,7 +1,7 @@
 """One series' sums, read once and arranged for the statistics."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal, localcontext
 from typing import Any, NamedTuple
@@ -51,6 +51,8 @@ class Figures:
     rows: list[Row]
     # Of a quantile: epoch, bucket, arm, bin and its three sums, for closed windows.
     bins: list[tuple[Any, ...]]
+    # By bucket: the variance that its mean has from what its policy happened to learn.
+    luck: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -75,6 +77,12 @@ class Figures:
         extra: tuple[Any, ...] = (total.x, total.xx, total.xy) if covariate else (None, None, None)
         rest: tuple[Any, ...] = (*ratio, *extra, total.nonzero)
         return Cell(probability, total.n, total.y, total.yy, *rest)
+
+    def luck_in(self, split: Split) -> list[float]:
+        """Each group's luck of learning. Arms have none: what they earn is not learnt."""
+        return [
+            self.luck.get(key, 0.0) if split.between == "buckets" else 0.0 for key in split.keys
+        ]
 
     def grid(self, split: Split, *, closed: bool = True) -> list[list[list[Row]]]:
         """The rows of each group, for each distinct epoch."""

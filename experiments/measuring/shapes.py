@@ -101,6 +101,8 @@ class Comparison(Struct, kw_only=True):
     progress: float | None = None
     # The share of the variance that CUPED removed.
     variance_removed: float | None = None
+    # The share of the variance that is the luck of what the buckets happened to learn.
+    luck_share: float | None = None
     decided: Decided | None = None
     verdict: Verdict = "collecting"
 

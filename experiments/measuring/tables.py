@@ -142,7 +142,9 @@ def _add_chances(phase: Phase, results: list[BucketResult], primary: Figures, sp
     if split.between == "arms":
         groups = {arm.key: arm for r in results if r.key == split.bucket for arm in r.arms}
     found = stats.chances(
-        primary.groups(split, covariate=False), lower_is_better=primary.metric.lower_is_better
+        primary.groups(split, covariate=False),
+        lower_is_better=primary.metric.lower_is_better,
+        luck=primary.luck_in(split),
     )
     for key, chance in zip(split.keys, found, strict=True):
         if key in groups:

@@ -6,10 +6,12 @@ Nothing here reads a database or imports Django. docs/statistics.md describes th
 from experiments.stats.best import Chance, chances, retire
 from experiments.stats.boundary import Method
 from experiments.stats.cells import Cell
+from experiments.stats.guardrails import Guardrail, guardrail
 from experiments.stats.health import Imbalance, SampleRatio, imbalance, sample_ratio
 from experiments.stats.means import Estimate, compare, estimate
 from experiments.stats.planning import Plan, plan
 from experiments.stats.quantiles import Histogram, bin_of, compare_quantiles, estimate_quantile
+from experiments.stats.timeline import Timeline, timeline_of
 from experiments.stats.verdicts import Comparison, Verdict, holm
 
 __all__ = [
@@ -17,11 +19,13 @@ __all__ = [
     "Chance",
     "Comparison",
     "Estimate",
+    "Guardrail",
     "Histogram",
     "Imbalance",
     "Method",
     "Plan",
     "SampleRatio",
+    "Timeline",
     "Verdict",
     "bin_of",
     "chances",
@@ -29,9 +33,11 @@ __all__ = [
     "compare_quantiles",
     "estimate",
     "estimate_quantile",
+    "guardrail",
     "holm",
     "imbalance",
     "plan",
     "retire",
     "sample_ratio",
+    "timeline_of",
 ]

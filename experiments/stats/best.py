@@ -52,11 +52,17 @@ def retire(
     return sorted(beaten) if len(beaten) < len(running) else []
 
 
-def chances(groups: Sequence[Sequence[Cell]], *, lower_is_better: bool = False) -> list[Chance]:
+def chances(
+    groups: Sequence[Sequence[Cell]],
+    *,
+    lower_is_better: bool = False,
+    luck: Sequence[float] | None = None,
+) -> list[Chance]:
     """Each group's chance of being best, under a flat prior. The same data give the same answer.
 
     Groups are compared only within epochs, so a rate that drifts favours nobody. One that never
     shared an epoch with the rest gets None. These describe the evidence; they are no stopping rule.
+    `luck` is the variance that each group's mean has from learning.
     """
     require_same_epochs(*groups)
     result = [Chance(None, None)] * len(groups)
@@ -67,6 +73,8 @@ def chances(groups: Sequence[Sequence[Cell]], *, lower_is_better: bool = False) 
     effects, covariance = _effects([everyone[i] for i in linked])
     if not covariance.any():
         return result
+    if luck is not None:
+        covariance = covariance + np.diag([luck[i] for i in linked])
     variances, axes = np.linalg.eigh(covariance)
     draws = effects + _normal_draws(len(linked)) @ (axes * np.sqrt(variances.clip(0))).T
     if lower_is_better:

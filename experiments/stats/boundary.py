@@ -12,10 +12,13 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from experiments.stats.estimator import Contrast, Values
+from experiments.stats.timeline import Timeline
 
 Method: TypeAlias = Literal["planned", "open_ended", "fixed_horizon", "single_look"]
 
 POWER = 0.8
+# The relative effect that a boundary is tuned to when the plan names none.
+USUAL_EFFECT = 0.1
 # The planned boundary is the lower of two. One is tightest at the planned end, where it is a single
 # look at level a/END_DIVISOR; the other is a normal mixture that covers very early and late looks.
 END_DIVISOR = 4
@@ -29,15 +32,16 @@ OPEN_TUNING = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Design:
-    """The settings of a test, fixed before it starts."""
+    """The settings of a test, fixed before it starts, and the `timeline` of a plan by time."""
 
-    min_effect: float = 0.1
+    min_effect: float = USUAL_EFFECT
     alpha: float = 0.05
-    comparisons: int = 1
+    comparisons: float = 1
     method: Method = "planned"
     planned_units: int | None = None
     arms: int = 2
     lower_is_better: bool = False
+    timeline: Timeline | None = None
 
     def __post_init__(self) -> None:
         if self.method not in get_args(Method):
@@ -66,7 +70,7 @@ class Design:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def progress(self, contrast: Contrast) -> Values:
-        """The information so far as a share of the plan's: 1 is the planned end."""
+        """The information so far as a share of what `planned_units` or `min_effect` needs."""
         if self.planned_units is not None:
             return self.arms * contrast.even_units / self.planned_units
         # The pooled mean lies half-way up the effect.
@@ -89,11 +93,26 @@ def _stretch(t: Values) -> Values:
     return np.maximum(1 / np.sqrt(root), root)
 
 
-def critical(method: Method, level: float, t: Values = 1.0, df: float | None = None) -> Values:
-    """The |z| at which a difference is significant, at progress `t`."""
+def _end_divisor(timeline: Timeline) -> float:
+    """Squared, so that all the looks that bursts can add have a bounded error between them."""
+    return float(END_DIVISOR * (1 + timeline.overrun) ** 2)
+
+
+def critical(
+    method: Method,
+    level: float,
+    t: Values = 1.0,
+    df: float | None = None,
+    timeline: Timeline | None = None,
+) -> Values:
+    """The |z| at which a difference is significant, at progress `t`.
+
+    With a `timeline`, the planned end is that plan's, and `t` only places the mixture.
+    """
     if method == "planned":
+        timeline = timeline or Timeline(t)
         return np.minimum(
-            normal_critical(level / END_DIVISOR) * _stretch(t),
+            normal_critical(level / _end_divisor(timeline)) * _stretch(timeline.progress),
             mixture(t, level / MIXTURE_DIVISOR, MIXTURE_TUNING),
         )
     if method == "open_ended":
@@ -105,10 +124,17 @@ def critical(method: Method, level: float, t: Values = 1.0, df: float | None = N
     return -stdtrit(df, level / 2)
 
 
-def p_value(method: Method, z: float, t: float = 1.0, df: float | None = None) -> float:
+def p_value(
+    method: Method,
+    z: float,
+    t: float = 1.0,
+    df: float | None = None,
+    timeline: Timeline | None = None,
+) -> float:
     """The lowest level at which `z` reaches `critical`."""
     if method == "planned":
-        at_end = END_DIVISOR * _normal_p(z / float(_stretch(t)))
+        timeline = timeline or Timeline(t)
+        at_end = _end_divisor(timeline) * _normal_p(z / float(_stretch(timeline.progress)))
         return min(1.0, at_end, MIXTURE_DIVISOR * _mixture_p(z, t, MIXTURE_TUNING))
     if method == "open_ended":
         return min(1.0, _mixture_p(z, t, OPEN_TUNING))

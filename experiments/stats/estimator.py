@@ -95,6 +95,14 @@ class Contrast(NamedTuple):
         # Either variance alone is far too small when events are rare and the split is uneven.
         return np.sqrt(np.maximum(self.variance_a + self.variance_b, self.null_variance))
 
+    def with_luck(self, luck_a: Values, luck_b: Values) -> "Contrast":
+        """Add the variance that each group's mean has from what its policy happened to learn."""
+        return self._replace(
+            variance_a=self.variance_a + luck_a,
+            variance_b=self.variance_b + luck_b,
+            null_variance=self.null_variance + luck_a + luck_b,
+        )
+
 
 def overlap_weights(p_a: Values, p_b: Values) -> tuple[Values, Values]:
     """Each group's weight in an epoch: the other's share, or 0 unless both could be drawn."""

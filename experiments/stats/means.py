@@ -17,7 +17,13 @@ from experiments.stats.estimator import (
     overlap_weights,
     remove_covariate,
 )
+from experiments.stats.timeline import Timeline
 from experiments.stats.verdicts import Comparison, Interval, Sample, finite, interval_of, judge
+
+# Up to this ratio of two groups' sizes, their skews cancel and Welch's test holds its error rate.
+NEARLY_EVEN = 1.25
+# With this weight on the own variance, skew drops out of the Edgeworth expansion of z's tails.
+OWN_WEIGHT = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,31 +42,44 @@ def compare(
     *,
     min_effect: float = 0.1,
     alpha: float = 0.05,
-    comparisons: int = 1,
+    comparisons: float = 1,
     method: Method = "planned",
     planned_units: int | None = None,
     arms: int = 2,
     lower_is_better: bool = False,
     cuped: bool = True,
+    timeline: Timeline | None = None,
+    luck: tuple[float, float] = (0.0, 0.0),
 ) -> Comparison:
     """Compare two groups, each given as one cell per epoch, in the same order.
 
     `alpha` is shared among `comparisons` tests. The plan ends once a relative change of
     `min_effect` would have been found four times in five, or else after `planned_units` units over
-    all `arms`. "planned" and "open_ended" may be read at any time. "fixed_horizon" gives nothing
-    to act on before its end, and its first result after that is the only valid one. "single_look"
-    is Welch's test, for finished data.
+    all `arms`, or else as the `timeline` says. "planned" and "open_ended" may be read at any time.
+    "fixed_horizon" gives nothing to act on before its end, and its first result after that is the
+    only valid one. "single_look" is Welch's test, for finished data. `luck` is the variance that
+    each group's mean has from learning.
 
     >>> compare([Cell(0.5, 20000, 600, 600)], [Cell(0.5, 20000, 750, 750)]).verdict
     'better'
     """
-    design = Design(min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better)
+    design = Design(
+        min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better, timeline
+    )
     require_same_epochs(baseline_cells, variant_cells)
-    return compare_groups(Group.of(baseline_cells), Group.of(variant_cells), design, cuped=cuped)
+    baseline, variant = Group.of(baseline_cells), Group.of(variant_cells)
+    return compare_groups(baseline, variant, design, cuped=cuped, luck=luck)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def compare_groups(baseline: Group, variant: Group, design: Design, *, cuped: bool) -> Comparison:
+def compare_groups(
+    baseline: Group,
+    variant: Group,
+    design: Design,
+    *,
+    cuped: bool,
+    luck: tuple[float, float] = (0.0, 0.0),
+) -> Comparison:
     h_a, h_b = overlap_weights(baseline.probability, variant.probability)
     a, b = baseline.side(h_a), variant.side(h_b, baseline.x_centre)
     sample = Sample.of(
@@ -80,7 +99,25 @@ def compare_groups(baseline: Group, variant: Group, design: Design, *, cuped: bo
     if design.method == "single_look":
         share_a = found.variance_a / (found.variance_a + found.variance_b)
         df = finite(1 / (share_a**2 / (_units(a) - 1) + (1 - share_a) ** 2 / (_units(b) - 1)))
-    return replace(judge(found, sample, design, df=df), variance_removed=removed)
+    result = judge(found, sample, design, df=df, luck=luck)
+    if design.method == "single_look":
+        safe = judge(_allowing_for_skew(found, _units(a), _units(b)), sample, design, df=df)
+        result = replace(safe, p_value_raw=result.p_value_raw, interval_raw=result.interval_raw)
+    return replace(result, variance_removed=removed)
+
+
+def _allowing_for_skew(found: Contrast, units_a: Values, units_b: Values) -> Contrast:
+    """Guard Welch's test against a long tail when one group is much smaller than the other.
+
+    A small group that lacks the rare large values has both a low mean and a low variance, so by its
+    own variance it is too often called worse. The pooled variance errs the other way.
+    """
+    spread = (units_a**2 * found.variance_a + units_b**2 * found.variance_b) / (units_a + units_b)
+    uneven = max(units_a, units_b) > NEARLY_EVEN * min(units_a, units_b)
+    if not (uneven and spread > found.pooled**2):
+        return found
+    own, pooled = found.variance_a + found.variance_b, spread * (1 / units_a + 1 / units_b)
+    return found._replace(null_variance=own**OWN_WEIGHT * pooled ** (1 - OWN_WEIGHT))
 
 
 def _units(side: Side) -> Values:

@@ -6,6 +6,7 @@ import numpy as np
 
 from experiments.stats.boundary import Design, Method
 from experiments.stats.estimator import Contrast
+from experiments.stats.timeline import Timeline
 from experiments.stats.verdicts import Comparison, Sample, judge
 
 
@@ -28,9 +29,10 @@ def compare_paired(
     method: Method = "planned",
     planned_units: int | None = None,
     lower_is_better: bool = False,
+    timeline: Timeline | None = None,
 ) -> Comparison:
     """As `compare`, with its boundaries, on the mean of each unit's difference."""
-    design = Design(min_effect, alpha, 1, method, planned_units, 2, lower_is_better)
+    design = Design(min_effect, alpha, 1, method, planned_units, 2, lower_is_better, timeline)
     n = np.float64(pairs.n)
     a, b = pairs.baseline / n, pairs.variant / n
     # Taken about zero and not about the mean, so a few units that agree cannot give a large z.

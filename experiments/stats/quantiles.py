@@ -19,6 +19,7 @@ from experiments.stats.boundary import Design, Method
 from experiments.stats.cells import Number, require_same_epochs
 from experiments.stats.estimator import ROUNDING, Contrast, Values, even_units, overlap_weights
 from experiments.stats.means import Estimate
+from experiments.stats.timeline import Timeline
 from experiments.stats.verdicts import MIN_NONZERO, Comparison, Sample, finite, interval_of, judge
 
 SMALLEST = 1e-9
@@ -136,14 +137,18 @@ def compare_quantiles(
     quantile: float = 0.5,
     min_effect: float = 0.1,
     alpha: float = 0.05,
-    comparisons: int = 1,
+    comparisons: float = 1,
     method: Method = "planned",
     planned_units: int | None = None,
     arms: int = 2,
     lower_is_better: bool = False,
+    timeline: Timeline | None = None,
+    luck: tuple[float, float] = (0.0, 0.0),
 ) -> Comparison:
     """As `compare`, for a quantile. The result's two means are the groups' quantiles."""
-    design = Design(min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better)
+    design = Design(
+        min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better, timeline
+    )
     _require_quantile(quantile)
     require_same_epochs(baseline, variant)
     (p_a, n_a), (p_b, n_b) = (
@@ -163,7 +168,8 @@ def compare_quantiles(
         null_variance=0.0,
         even_units=even_units(h_a @ n_a, h_b @ n_b),
     )
-    return judge(found, Sample.of(p_a, n_a, p_b, n_b, nonzero=min(a.size, b.size)), design)
+    sample = Sample.of(p_a, n_a, p_b, n_b, nonzero=min(a.size, b.size))
+    return judge(found, sample, design, luck=luck)
 
 
 def estimate_quantile(

@@ -10,6 +10,7 @@ import numpy as np
 from experiments.stats import boundary
 from experiments.stats.boundary import Design, Method
 from experiments.stats.estimator import Contrast, Values, lift_bounds
+from experiments.stats.timeline import Timeline
 
 Verdict: TypeAlias = Literal["collecting", "better", "worse", "no_difference", "withheld"]
 Interval: TypeAlias = tuple[float, float]
@@ -23,7 +24,8 @@ class Comparison:
     """A variant against its baseline. What cannot be computed is None.
 
     `p_value` and both intervals allow for the other comparisons; `p_value_raw` and `interval_raw`
-    do not. `decided` is for the caller, which stores the first crossing.
+    do not. `decided` is for the caller, which stores crossings. `progress` is 1 at the planned end.
+    Under a plan by time it is the `timeline`'s, and `information` is the progress that it replaces.
     """
 
     difference: float | None
@@ -34,7 +36,7 @@ class Comparison:
     variant_units: int
     method: Method
     alpha: float
-    comparisons: int
+    comparisons: float
     lower_is_better: bool
     verdict: Verdict = "collecting"
     interval: Interval | None = None
@@ -49,11 +51,34 @@ class Comparison:
     variant_se: float | None = None
     df: float | None = None
     progress: float | None = None
+    information: float | None = None
+    timeline: Timeline | None = None
     variance_removed: float | None = None
+    # The share of the variance that is the luck of learning.
+    luck_share: float | None = None
 
     def withheld(self) -> "Comparison":
         """The same figures with no verdict, for when assignment cannot be trusted."""
         return replace(self, verdict="withheld")
+
+    def bears_out(self, crossed_at: float) -> bool:
+        """Whether a crossing at this difference stands: one look still excludes zero its way."""
+        return (self.z or 0) * math.copysign(1, crossed_at) >= boundary.normal_critical(self.alpha)
+
+    def held(self) -> "Comparison":
+        """With the verdict of a crossing that stands, and intervals that stop at zero to agree."""
+        rose = (self.z or 0) > 0
+
+        def stopped(ends: Interval | None) -> Interval | None:
+            return ends and ((max(ends[0], 0.0), ends[1]) if rose else (ends[0], min(ends[1], 0.0)))
+
+        return replace(
+            self,
+            verdict="better" if rose != self.lower_is_better else "worse",
+            interval=stopped(self.interval),
+            lift_interval=stopped(self.lift_interval),
+            p_value=min(self.p_value or 0.0, self.alpha),
+        )
 
 
 class Sample(NamedTuple):
@@ -84,10 +109,18 @@ def interval_of(low: Values, high: Values) -> Interval | None:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def judge(
-    contrast: Contrast, sample: Sample, design: Design, *, df: float | None = None
+    contrast: Contrast,
+    sample: Sample,
+    design: Design,
+    *,
+    df: float | None = None,
+    luck: tuple[float, float] = (0.0, 0.0),
 ) -> Comparison:
+    """The verdict on a contrast, with its intervals and p-value."""
+    contrast, timeline = contrast.with_luck(*luck), design.timeline
     se, lift = contrast.se, np.divide(contrast.difference, contrast.mean_a)
-    progress = _progress(contrast, sample, design)
+    information = _progress(contrast, sample, design)
+    progress = timeline.progress if timeline else information
     result = Comparison(
         difference=finite(contrast.difference),
         lift=finite(lift) if contrast.mean_a > 0 else None,
@@ -100,19 +133,22 @@ def judge(
         comparisons=design.comparisons,
         lower_is_better=design.lower_is_better,
         progress=progress,
+        information=information,
+        timeline=timeline,
+        luck_share=finite(sum(luck) / se**2) if any(luck) else None,
     )
     # Student's t allows for a small sample, so a finished one still gets its interval.
     fewest = MIN_UNITS if df is None else 2
     if min(sample.baseline_units, sample.variant_units) < fewest:
         return result
-    if not 0 < se < math.inf or result.difference is None or not progress:
+    if not 0 < se < math.inf or result.difference is None or not information:
         return result
-    if design.method == "fixed_horizon" and progress < 1:
+    if design.method == "fixed_horizon" and (progress or 0) < 1:
         return result
 
     z = float(result.difference / se)
-    p_raw = boundary.p_value(design.method, z, progress, df)
-    raw_margin = boundary.critical(design.method, design.alpha, progress, df) * se
+    p_raw = boundary.p_value(design.method, z, information, df, timeline)
+    raw_margin = boundary.critical(design.method, design.alpha, information, df, timeline) * se
     result = replace(
         result,
         z=z,
@@ -138,17 +174,17 @@ def _progress(contrast: Contrast, sample: Sample, design: Design) -> float | Non
 
 def _conclude(result: Comparison, level: float, *, with_lift: bool) -> Comparison:
     """Fill in the intervals and the verdict at a two-sided error rate of `level`."""
-    difference, se, progress, se_a, se_b = np.array(
-        [result.difference, result.se, result.progress, result.baseline_se, result.variant_se]
+    difference, se, information, se_a, se_b = np.array(
+        [result.difference, result.se, result.information, result.baseline_se, result.variant_se]
     )
-    margin = boundary.critical(result.method, level, progress, result.df) * se
+    margin = boundary.critical(result.method, level, information, result.df, result.timeline) * se
     verdict: Verdict
     if min(result.baseline_units, result.variant_units) < MIN_UNITS:
         verdict = "collecting"
     elif abs(difference) >= margin:
         verdict = "better" if (difference > 0) != result.lower_is_better else "worse"
     else:
-        verdict = "no_difference" if progress >= 1 else "collecting"
+        verdict = "no_difference" if (result.progress or 0) >= 1 else "collecting"
     lift = lift_bounds(result.baseline_mean, result.variant_mean, se_a**2, se_b**2, margin)
     return replace(
         result,
