@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from django.db import transaction
 from django.db.models import Q
-from django.utils import timezone
 
 from experiments import sql
 from experiments.access.audit import Actor, audit
@@ -14,9 +13,10 @@ from experiments.archive import erasing, files
 from experiments.archive.store import ArchiveError
 from experiments.measuring.loop import absorb
 from experiments.measuring.scope import alias_groups
+from experiments.measuring.series import recount
 from experiments.models import Exclusion, Phase, Project, Series
 from experiments.services.errors import Refused
-from experiments.touches import LATEST, touch
+from experiments.touches import LATEST
 from manyarms_sdk.hashing import normalise_unit
 
 WAIT_SECONDS = 300
@@ -94,12 +94,9 @@ def _params(project: Project, ids: list[str]) -> sql.Params:
 
 def _take_out_of_sums(project: Project, ids: list[str]) -> None:
     """By excluding the unit first, so that the sums still equal a rebuild afterwards."""
-    now, params = timezone.now(), _params(project, ids)
     with transaction.atomic():
         Exclusion.objects.bulk_create(Exclusion(project=project, unit=one) for one in ids)
-        entered = f"SELECT DISTINCT phase_id FROM exposure WHERE {_rows_of('exposure')}"
-        for (phase_id,) in sql.rows(entered, params):
-            touch(ids, phase_id=phase_id, due=now)
+        recount(Phase.objects.filter(experiment__project=project), ids)
     deadline = time.monotonic() + WAIT_SECONDS
     waiting = "SELECT true FROM touch WHERE due < %(parked)s AND units = %(ids)s::text[]"
     while sql.value(waiting, {"ids": ids, "parked": LATEST}):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
 from django.http import Http404, HttpRequest, StreamingHttpResponse
@@ -10,7 +11,8 @@ from django.utils.http import content_disposition_header
 
 from experiments import sql
 from experiments.archive.spans import require_logs
-from experiments.measuring.reading import results_of
+from experiments.measuring.reading import phase_of_test, results_of
+from experiments.measuring.shapes import Results
 from experiments.models import Experiment
 from experiments.touches import LATEST
 
@@ -25,17 +27,17 @@ _PHASE = "CASE WHEN p.rollout_id IS NULL THEN 'test' ELSE 'rollout ' || p.id END
 # A table's columns, each as `name:type`, and the query that gives them.
 LOGS = {
     "exposures": (
-        "unit at:time phase epoch:integer bucket arm probability:number attributes",
+        "unit at:time phase epoch:integer bucket arm probability:number attributes run:integer",
         f"""SELECT unit, at, {_PHASE}, e.epoch_id, bucket, nullif(arm, ''), probability,
-                attributes::text
+                attributes::text, p.run
             FROM exposure e {_PHASES.format("phase_id + 0")}""",
     ),
     "decisions": (
         "decision_id unit at:time phase bucket position:integer arm probability:number "
-        "model_version:integer context candidates source",
+        "model_version:integer context candidates source run:integer",
         f"""SELECT d.id::text, unit, at, {_PHASE}, bucket, coalesce(s.position, s.slot), s.arm,
                 s.probability, model_version, context::text,
-                CASE WHEN s.slot = 1 THEN candidates::text END, s.source
+                CASE WHEN s.slot = 1 THEN candidates::text END, s.source, p.run
             FROM decision d CROSS JOIN LATERAL unnest(arms, probabilities, positions, sources)
                 WITH ORDINALITY AS s(arm, probability, position, source, slot)
                 {_PHASES.format("phase_id")}""",
@@ -55,7 +57,8 @@ LOGS = {
 _COMPARISONS = (
     "metric role between bucket baseline variant verdict baseline_units:integer "
     "variant_units:integer baseline_mean:number variant_mean:number difference:number lift:number "
-    "p_value:number interval_low:number interval_high:number lift_low:number lift_high:number"
+    "p_value:number interval_low:number interval_high:number lift_low:number lift_high:number "
+    "guardrail margin:number possible_loss:number"
 )
 _COUNTS = (
     "bucket arm units:integer impressions:integer clicks:integer ctr:number "
@@ -64,7 +67,10 @@ _COUNTS = (
 TABLES = ("results", "counts", *LOGS)
 
 
-def export(experiment: Experiment, table: str, file_format: "ExportFormat") -> Iterator[bytes]:
+def export(
+    experiment: Experiment, table: str, file_format: "ExportFormat", run: int | None = None
+) -> Iterator[bytes]:
+    """The logs are of every run. Results and counts are of one, by default the present."""
     from experiments import files  # Polars is slow to import, and web processes seldom need it.
 
     batches: Iterable[list[tuple[Any, ...]]]
@@ -76,10 +82,9 @@ def export(experiment: Experiment, table: str, file_format: "ExportFormat") -> I
         if table != "exposures":
             require_logs(experiment, table[:-1])
             batches = _if_still_whole(batches, experiment, table[:-1])
-    elif table == "results":
-        columns, batches = _COMPARISONS, [list(_comparisons(experiment))]
     else:
-        columns, batches = _COUNTS, [list(_counts(experiment))]
+        columns, rows = (_COMPARISONS, _comparisons) if table == "results" else (_COUNTS, _counts)
+        batches = [list(rows(results_of(experiment, phase_of_test(experiment, run))))]
     return files.export(file_format, _typed(columns), batches)
 
 
@@ -93,16 +98,18 @@ def _typed(columns: str) -> dict[str, Any]:
     return {name: kind or "text" for name, _, kind in (c.partition(":") for c in columns.split())}
 
 
-def _comparisons(experiment: Experiment) -> Iterator[tuple[Any, ...]]:
-    names = list(_typed(_COMPARISONS))[:-4]
-    for one in results_of(experiment).comparisons:
-        ends = (*(one.interval or (None, None)), *(one.lift_interval or (None, None)))
-        yield (*(getattr(one, name) for name in names), *ends)
+def _comparisons(results: Results) -> Iterator[tuple[Any, ...]]:
+    names = list(_typed(_COMPARISONS))
+    for one in results.comparisons:
+        fields = msgspec.structs.asdict(one)
+        for name, ends in (("interval", one.interval), ("lift", one.lift_interval)):
+            fields[f"{name}_low"], fields[f"{name}_high"] = ends or (None, None)
+        yield tuple(fields[name] for name in names)
 
 
-def _counts(experiment: Experiment) -> Iterator[tuple[Any, ...]]:
+def _counts(results: Results) -> Iterator[tuple[Any, ...]]:
     names = list(_typed(_COUNTS))
-    for bucket in results_of(experiment).buckets:
+    for bucket in results.buckets:
         for group in (bucket, *bucket.arms):
             counts = (getattr(group, name) for name in names[2:6])
             variety = (getattr(getattr(group, "diversity", None), name, None) for name in names[6:])
@@ -117,8 +124,16 @@ def download(request: HttpRequest, experiment: Experiment, name: str) -> Streami
     file_format = next((known for known in FORMATS if known == suffix), None)
     if table not in TABLES or file_format is None:
         raise Http404
-    chunks = export(experiment, table, file_format)
+    chunks = export(experiment, table, file_format, run_asked(request, experiment))
     return attachment(request, chunks, f"{experiment.key}-{name}", MEDIA_TYPES[file_format])
+
+
+def run_asked(request: HttpRequest, experiment: Experiment) -> int:
+    """The run that the address names in `?run=`, or else the present one."""
+    asked = request.GET.get("run") or str(experiment.run)
+    if not (asked.isdecimal() and len(asked) < 9 and 1 <= int(asked) <= experiment.run):
+        raise Http404
+    return int(asked)
 
 
 def attachment(

@@ -72,6 +72,14 @@ def duration(seconds: Figure) -> str:
     return f"{amount:,g} {name}{'' if amount == 1 else 's'}"
 
 
+def rough_duration(seconds: float) -> str:
+    """For a forecast, which deserves no decimals: about 3 days."""
+    if seconds > 365 * 86400:
+        return "over a year"
+    size = next((size for _, size in UNITS if seconds >= 1.5 * size), 1)
+    return f"about {duration(max(round(seconds / size), 1) * size)}"
+
+
 def moment(at: datetime | None, zone: str) -> str:
     if not at:
         return MISSING

@@ -1,5 +1,7 @@
 """Turns an experiment's settings and models into the epoch that servers draw from."""
 
+from datetime import datetime, timedelta
+
 from django.utils import timezone
 
 from experiments.learning.current import policy_of
@@ -23,6 +25,8 @@ def publish(experiment: Experiment) -> None:
             _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
         if experiment.kind != Experiment.Kind.IMPORTED:
             _note_serving(stored, experiment.state in SERVING_STATES)
+        if phase.rollout_id is None:
+            Phase.objects.filter(pk=phase.pk).update(ends_at=experiment.ends_at)
         touch(phase_id=phase.pk)
     notify("edit", experiment.pk)
 
@@ -43,7 +47,7 @@ def publish_weights(experiment: Experiment) -> None:
 
 
 def _note_serving(phase: Phase, serving: bool) -> None:
-    """Lists that units see while they get another arm must not count under their own."""
+    """What units see and do while they get another arm must not count under their own."""
     if phase.was_serving(LATEST) != serving:
         phase.switches.append(timezone.now())
         phase.save(update_fields=["switches"])
@@ -87,16 +91,34 @@ def _moved(old: EpochBucket, new: EpochBucket) -> bool:
 
 def phase_begin(experiment: Experiment, rollout: Rollout | None = None, share: float = 0) -> None:
     """Start the test, or a stage of a rollout. Whatever ran before is frozen."""
-    _end_phase(experiment)
-    experiment.phase = Phase.objects.create(experiment=experiment, rollout=rollout, share=share)
+    phase_end(experiment)
+    now = timezone.now()
+    experiment.phase = Phase.objects.create(
+        experiment=experiment,
+        run=experiment.run,
+        rollout=rollout,
+        share=share,
+        started_at=now,
+        planned_seconds=None if rollout else _planned_seconds(experiment, now),
+    )
     experiment.save()
     publish(experiment)
 
 
+def _planned_seconds(experiment: Experiment, now: datetime) -> float | None:
+    """An end time that is known at the start shortens the plan. One set later cannot."""
+    if not experiment.planned_by_time or experiment.kind == Experiment.Kind.IMPORTED:
+        return None
+    length = timedelta(days=experiment.planned_days)
+    if experiment.ends_at:
+        length = min(length, experiment.ends_at - now)
+    return max(length.total_seconds(), 1.0)
+
+
 def phase_resume(experiment: Experiment) -> None:
     """Go back to the test, with the arms that its units had."""
-    _end_phase(experiment)
-    test = experiment.phases.get(rollout=None)
+    phase_end(experiment)
+    test = experiment.run_phases().get(rollout=None)
     missed_touches = not test.measuring
     test.ended_at, test.measuring = None, True
     test.save(update_fields=["ended_at", "measuring"])
@@ -106,10 +128,11 @@ def phase_resume(experiment: Experiment) -> None:
     if missed_touches:
         rebuild(experiment)
     else:
-        refresh(experiment.phases.filter(rollout=None))
+        refresh(experiment.phases.filter(pk=test.pk))
 
 
-def _end_phase(experiment: Experiment) -> None:
+def phase_end(experiment: Experiment) -> None:
+    """Freeze the results of what is being served."""
     if experiment.phase_id is not None:
         Phase.objects.filter(pk=experiment.phase_id, ended_at=None).update(ended_at=timezone.now())
         _note_serving(_stored(experiment.phase_id), False)

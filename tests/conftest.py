@@ -1,11 +1,16 @@
 import os
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.utils import timezone
 
+from experiments.access.bootstrap import default_project
+from experiments.services import automation
 from manyarms.datadir import DataDir
 from manyarms.postgres.cluster import Cluster
+from tests.support.people import client_of, member
 from tests.support.programs import require
 from tests.support.site import Site
 
@@ -51,6 +56,25 @@ def pytest_runtest_makereport(item, call):
             if isinstance(value, Site) and call.when == "call":
                 report.sections.append((f"Log of {name}", value.log[-6000:]))
     return report
+
+
+@pytest.fixture
+def editor(db):
+    """A client that is signed in as an editor of the default project."""
+    return client_of(member(default_project(), "editor"))
+
+
+@pytest.fixture
+def later(time_machine):
+    """Move the clock on, and do what the workers would for this `Run`."""
+
+    def move(run, seconds):
+        time_machine.move_to(timezone.now() + timedelta(seconds=seconds))
+        run.results()
+        automation.act()
+        run.experiment.refresh_from_db()
+
+    return move
 
 
 @pytest.fixture(scope="session")

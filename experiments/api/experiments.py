@@ -18,22 +18,29 @@ from experiments.api.views import (
 )
 from experiments.measuring.reading import summary_of
 from experiments.models import Epoch
-from experiments.services import arms, buckets, experiments, lifecycle, rollouts
+from experiments.services import arms, buckets, experiments, lifecycle, restarting, rollouts
+from experiments.services.errors import parse
 from experiments.services.listing import search
 from experiments.services.specs import (
+    AdvanceSpec,
     ArmSpec,
     ArmsSpec,
     ExperimentSpec,
     HoldoutSpec,
     RolloutSpec,
+    Run,
     ShortKey,
     Spec,
 )
+from experiments.states import status_of
 from manyarms_sdk.config import State
 
 ExperimentPatch = msgspec.defstruct(
     "ExperimentPatch",
     [(f.name, f.type | UnsetType, UNSET) for f in msgspec.structs.fields(ExperimentSpec)],
+)
+RestartSpec = msgspec.defstruct(
+    "RestartSpec", [("run", int | None, None)], bases=(ExperimentPatch,)
 )
 
 
@@ -72,12 +79,12 @@ def _writable(body: dict[str, Any]) -> dict[str, Any]:
 def experiments_list(call: Call, query: Search) -> Page[ExperimentLine]:
     """List experiments, newest first"""
     found = search(call.project, query.q, query.state, archived=query.archived)
-    names = ExperimentLine.__struct_fields__[:-1]
+    names = set(ExperimentLine.__struct_fields__) - {"status", "summary"}
     return page_of(
         found,
         query,
         lambda e: ExperimentLine(
-            **{n: getattr(e, n) for n in names}, summary=summary_of(e.summary)
+            **{n: getattr(e, n) for n in names}, status=status_of(e), summary=summary_of(e)
         ),
     )
 
@@ -129,7 +136,6 @@ _action("stop", "Serve everyone the control for good", lifecycle.experiment_stop
 _action("archive", "Hide from the list", lifecycle.experiment_archive)
 _action("unarchive", "Show in the list again", lifecycle.experiment_archive, archived=False)
 _action("rebuild", "Recompute every sum from the logs", lifecycle.experiment_rebuild)
-_action("rollout/advance", "Go to the rollout's next stage now", rollouts.rollout_advance)
 _action("rollout/undo", "Go back to the test and its stored arms", rollouts.rollout_undo)
 
 
@@ -138,6 +144,31 @@ def experiment_rollout(call: Call, key: str, body: RolloutSpec) -> ExperimentVie
     """Move everyone to a bucket or an arm, at once or in stages"""
     experiment = call.experiment(key)
     rollouts.rollout_start(experiment=experiment, spec=body, actor=call.actor)
+    return experiment_view(experiment)
+
+
+@endpoint("POST", f"{ONE}/rollout/advance")
+def experiment_rollout_advance(call: Call, key: str, body: AdvanceSpec) -> ExperimentView:
+    """Go to the rollout's next stage now
+
+    Name that `stage`, so that a repeated call changes nothing.
+    """
+    experiment = call.experiment(key)
+    rollouts.rollout_advance(experiment=experiment, actor=call.actor, stage=body.stage)
+    return experiment_view(experiment)
+
+
+@endpoint("POST", f"{ONE}/restart", body=RestartSpec)
+def experiment_restart(call: Call, key: str, body: dict[str, Any]) -> ExperimentView:
+    """Begin a new run under the same key
+
+    It takes the fields of a PATCH, and may change payloads, the plan and the primary metric. Give
+    the present `run`, so that a repeated call is refused.
+    """
+    experiment, run = call.experiment(key), parse({"run": body.get("run")}, Run).run
+    restarting.experiment_restart(
+        experiment=experiment, changes=_writable(body), run=run, actor=call.actor
+    )
     return experiment_view(experiment)
 
 

@@ -7,33 +7,42 @@ from experiments import jobs
 from experiments.api.endpoints import ONE, Call, endpoint
 from experiments.api.problems import Missing
 from experiments.api.views import JobView, job_view
-from experiments.measuring.reading import moments_of, results_of, test_phase
+from experiments.measuring.reading import moments_of, phase_of_test, results_of
 from experiments.measuring.shapes import Moment, Results
+from experiments.models import Experiment, Phase
+from experiments.services.specs import Run
 
 
 class History(Struct):
     moments: list[Moment]
 
 
+def _test(experiment: Experiment, query: Run) -> Phase | None:
+    if query.run and query.run > experiment.run:
+        raise Missing("run", f"There is no run {query.run}. The present one is {experiment.run}.")
+    return phase_of_test(experiment, query.run)
+
+
 @endpoint("GET", f"{ONE}/results")
-def results_get(call: Call, key: str) -> Results:
+def results_get(call: Call, key: str, query: Run) -> Results:
     """Read the test's stored results"""
-    return results_of(call.experiment(key))
+    experiment = call.experiment(key)
+    return results_of(experiment, _test(experiment, query) if query.run else None)
 
 
 @endpoint("GET", f"{ONE}/rollout/results")
-def rollout_results_get(call: Call, key: str) -> Results:
+def rollout_results_get(call: Call, key: str, query: Run) -> Results:
     """Compare moved with unmoved units in the rollout's latest stage"""
     experiment = call.experiment(key)
-    if stage := experiment.phases.exclude(rollout=None).filter(share__gt=0).last():
+    if stage := experiment.run_phases(query.run).exclude(rollout=None).filter(share__gt=0).last():
         return results_of(experiment, stage)
     raise Missing("key", "This experiment has had no rollout.")
 
 
 @endpoint("GET", f"{ONE}/history")
-def history_get(call: Call, key: str) -> History:
+def history_get(call: Call, key: str, query: Run) -> History:
     """Read weights, CTR and lift over time"""
-    phase = test_phase(call.experiment(key))
+    phase = _test(call.experiment(key), query)
     return History(moments_of(phase) if phase else [])
 
 

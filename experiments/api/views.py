@@ -10,8 +10,8 @@ from experiments.measuring.shapes import Summary
 from experiments.models import Experiment, Job, Rollout
 from experiments.services.arms import arm_fields
 from experiments.services.experiments import settings_of
-from experiments.services.rollouts import rollout_of
 from experiments.services.specs import ExperimentSpec, Stage
+from experiments.states import Status, actions_of, rollout_of, status_of, what_is_served
 from manyarms_sdk.config import State
 
 ARMS_SHOWN = 1000
@@ -20,12 +20,14 @@ ARMS_SHOWN = 1000
 class RolloutView(Struct):
     bucket: str
     arm: str
-    state: Literal["active", "complete", "halted", "undone"]
+    state: Literal["active", "complete", "halted", "undone", "stopped"]
     stages: list[Stage]
     stage: int
     holdback: float
     next_stage_at: datetime | None
     automatic: bool
+    # Whether a verdict named the winner. False for a leader that was chosen at the end time.
+    proved: bool | None
     reason: str
 
 
@@ -33,6 +35,10 @@ class ExperimentView(ExperimentSpec, kw_only=True):
     """`arms` holds the first 1,000. The added fields are ignored if they are sent back."""
 
     state: State
+    status: Status
+    serves: str
+    actions: list[str]
+    run: int
     kind: Literal["live", "imported", "holdout"]
     epoch: int | None
     rollout: RolloutView | None
@@ -50,6 +56,7 @@ class ExperimentLine(Struct):
     name: str
     mode: str
     state: State
+    status: Status
     kind: str
     created_at: datetime
     archived_at: datetime | None
@@ -87,6 +94,9 @@ def experiment_view(experiment: Experiment) -> ExperimentView:
     fields = settings_of(experiment) | {name: getattr(experiment, name, None) for name in READ_ONLY}
     fields |= {
         "arms": [arm_fields(arm) for arm in experiment.arms.all()[:ARMS_SHOWN]],
+        "status": status_of(experiment),
+        "serves": what_is_served(experiment),
+        "actions": sorted(set(actions_of(experiment)) - {"halt"}),
         "epoch": experiment.phase.epoch_id if experiment.phase else None,
         "rollout": rollout and {n: getattr(rollout, n) for n in RolloutView.__struct_fields__},
     }

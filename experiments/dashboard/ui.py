@@ -15,23 +15,27 @@ from django.utils.safestring import SafeString
 from allocation import POLICIES
 from experiments import figures
 from experiments.dashboard import library
-from experiments.dashboard.cautions import cautions_of
 from experiments.dashboard.charts.theme import PAGE, Spec, themed
 from experiments.measuring.shapes import Results
 from experiments.models import Experiment
+from experiments.states import LIFECYCLE, actions_of, status_of, what_is_served
 
 register = template.Library()
 
-for _format in (
+for _filter in (
     figures.number,
     figures.percent,
     figures.share,
     figures.chance,
     figures.lift,
     figures.duration,
+    figures.rough_duration,
     figures.moment,
+    status_of,
+    actions_of,
+    what_is_served,
 ):
-    register.filter(_format)
+    register.filter(_filter)
 
 NOTICES = {"success": ("good", "check"), "warning": ("warn", "alert"), "error": ("bad", "alert")}
 
@@ -74,8 +78,10 @@ def notice(text: object, level: str = "info") -> SafeString:
 
 
 @register.simple_tag
-def cautions(experiment: Experiment, results: Results) -> SafeString:
-    return format_html_join("", "{}", ([notice(*one)] for one in cautions_of(experiment, results)))
+def cautions(results: Results) -> SafeString:
+    return format_html_join(
+        "", "{}", ([notice(one.message, one.level)] for one in results.cautions)
+    )
 
 
 @register.simple_tag
@@ -138,7 +144,20 @@ VERDICTS = {
     "collecting": ("Collecting", "info", "clock"),
     "withheld": ("Withheld", "warn", "alert"),
 }
-STATES = {"running": "good", "paused": "warn", "rolled_out": "info"}
+GUARDRAILS = {
+    "safe": ("Safe", "good", "check"),
+    "unproven": ("Unproven", "info", "clock"),
+    "breached": ("Breached", "bad", "down"),
+}
+STATUS_TONES = {
+    "running": "good",
+    "rolling_out": "info",
+    "rolled_out": "info",
+    "paused": "warn",
+    "rollout_paused": "warn",
+    "winner_withdrawn": "warn",
+    "halted": "bad",
+}
 
 
 @register.filter
@@ -153,28 +172,21 @@ def symbol(verdict: str) -> str:
 
 @register.simple_tag
 def verdict_badge(verdict: str) -> SafeString:
-    label, tone, symbol = VERDICTS[verdict]
+    """Also for a guardrail's state."""
+    label, tone, symbol = (VERDICTS | GUARDRAILS)[verdict]
     return format_html('<span class="badge {}">{}{}</span>', tone, icon(symbol), label)
 
 
 @register.simple_tag
 def state_badges(experiment: Experiment) -> SafeString:
-    badges = [
-        (f"dot {STATES.get(experiment.state, '')}", experiment.get_state_display().capitalize())
-    ]
-    if experiment.state == Experiment.State.ROLLED_OUT and _under_way(experiment):
-        badges = [(badges[0][0], "Rolling out")]
+    status = status_of(experiment)
+    badges = [(f"dot {STATUS_TONES.get(status, '')}", LIFECYCLE[status].label)]
     if experiment.kind == Experiment.Kind.IMPORTED:
         badges = [("", "Imported")]
     marks = {"Simulated visitors": experiment.simulated, "Archived": experiment.archived_at}
     marks["Observational"] = not experiment.randomised
     badges += [("", label) for label, applies in marks.items() if applies]
     return format_html_join(" ", '<span class="badge {}">{}</span>', badges)
-
-
-def _under_way(experiment: Experiment) -> bool:
-    rollout = experiment.phase.rollout if experiment.phase else None
-    return rollout is not None and rollout.stage < len(rollout.stages) - 1
 
 
 @register.inclusion_tag("components/lift.html")
@@ -219,8 +231,9 @@ def act(
     symbol: str,
     style: str = "button",
     confirm: str = "",
+    **seen: object,
 ) -> dict[str, Any]:
-    """A button that does something to the page's experiment."""
+    """A button that does something to the page's experiment. `seen` is sent with it."""
     keys = {"project": context["project"].key, "key": context["experiment"].key, "action": action}
     url = reverse("experiment-act", kwargs=keys)
     return {
@@ -229,5 +242,6 @@ def act(
         "symbol": symbol,
         "style": style,
         "confirm": confirm,
+        "seen": seen,
         "csrf_token": context["csrf_token"],
     }

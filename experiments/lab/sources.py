@@ -99,7 +99,7 @@ def log_of(
 def source_of(experiment: Experiment, bucket: str | None, now: datetime) -> Source:
     """The test itself, as far as its windows had closed by `now`, with the primary metric."""
     metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
-    phases = experiment.phases.filter(rollout=None)
+    phases = experiment.run_phases().filter(rollout=None)
     series = Series.objects.filter(phase__in=phases, metric=metric.key).first()
     if series is None or not series.built:
         raise LabError("This experiment has no results yet, or they are being recomputed.")

@@ -21,7 +21,7 @@ from experiments.recall.learning import introduce
 
 def learn(phase: Phase, changes: list[Change]) -> None:
     experiment = phase.experiment
-    buckets = list(experiment.buckets.all())
+    buckets = list(experiment.buckets.all()) if phase.run == experiment.run else []
     for bucket in buckets:
         names = logged_as(phase, bucket, buckets[0]) if learns(bucket.policy) else []
         mine = [pair for pair in changes if (s := pair[0] or pair[1]) and s.bucket in names]
@@ -43,7 +43,7 @@ def refit(bucket: Bucket) -> None:
     model = PolicyModel.objects.filter(bucket=bucket, stale=True).only("version").first()
     experiment = Experiment.objects.get(pk=bucket.experiment_id)
     metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
-    sources = Series.objects.filter(phase__experiment=experiment, metric=metric.key)
+    sources = Series.objects.filter(phase__in=experiment.run_phases(), metric=metric.key)
     series = list(sources.select_related("phase__rollout").order_by("phase_id"))
     settled = (one.built and one.phase and one.rebuilds == one.phase.rebuilds for one in series)
     if model is None or not all(settled):

@@ -34,7 +34,7 @@ def learn(experiment_id: int) -> None:
     with transaction.atomic():
         experiment = Experiment.objects.select_for_update(no_key=True).get(pk=experiment_id)
         metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
-        sources = Series.objects.filter(phase__experiment=experiment, metric=metric.key)
+        sources = Series.objects.filter(phase__in=experiment.run_phases(), metric=metric.key)
         series = list(sources.select_related("phase__rollout"))
         if experiment.state == Experiment.State.STOPPED or not all(s.built for s in series):
             return

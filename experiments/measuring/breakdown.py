@@ -11,10 +11,11 @@ from msgspec import Meta, Struct
 
 from experiments import sql
 from experiments.jobs import Progress, job_start
-from experiments.measuring.comparisons import compare_split, design_of, shaped
+from experiments.measuring.comparisons import compare_split, shaped
 from experiments.measuring.definition import Definition, Kind
 from experiments.measuring.figures import Figures, Row
-from experiments.measuring.reading import results_of, test_phase
+from experiments.measuring.plans import design_of
+from experiments.measuring.reading import phase_of_test, results_of
 from experiments.measuring.series import definition_of
 from experiments.measuring.shapes import Segment
 from experiments.measuring.splits import splits_of
@@ -68,7 +69,7 @@ def breakdown_start(experiment: Experiment, spec: BreakdownSpec, user: User | No
 def run(job: Job, progress: Progress) -> Breakdown:
     assert job.experiment is not None
     experiment, spec = job.experiment, msgspec.convert(job.params, BreakdownSpec)
-    phase = test_phase(experiment)
+    phase = phase_of_test(experiment)
     series = phase.series.filter(metric=spec.metric).first() if phase else None
     if phase is None or series is None or not series.built:
         raise Conflict("metric", "It has not been computed yet.")
@@ -104,7 +105,8 @@ def run(job: Job, progress: Progress) -> Breakdown:
     buckets = list(experiment.buckets.values_list("key", flat=True))
     arms = list(experiment.arms.values_list("key", flat=True)) if experiment.sticky else []
     finished = design_of(phase, whole)["method"] in ("single_look", "fixed_horizon")
-    design = {"method": "single_look" if finished else "open_ended", "planned_units": None}
+    method = "single_look" if finished else "open_ended"
+    design: dict[str, Any] = {"method": method, "planned_units": None, "timeline": None}
     splits, segments = splits_of(phase, buckets, arms)[:1], []
     for values, size, _ in sorted(sizes, key=lambda row: str(row[0])) if DAY in spec.by else sizes:
         figures = replace(whole, rows=rows[tuple(values)], bins=bins[tuple(values)])

@@ -8,9 +8,9 @@ from experiments.measuring.definition import COVARIATE_DAYS, ORIGIN, Definition,
 from experiments.measuring.event_sql import EventSql
 from experiments.measuring.scope import SCOPE, Scope
 from experiments.measuring.sums import store_units
-from experiments.models import Series
+from experiments.models import Phase, Series
 from experiments.stats.quantiles import GROWTH, SMALLEST
-from experiments.touches import LATEST
+from experiments.touches import EARLIEST, LATEST
 
 # As `stats.bin_of`.
 _BIN = f"""CASE WHEN abs(ev.value) <= {SMALLEST} THEN 0
@@ -21,7 +21,7 @@ _HISTOGRAM = """(SELECT jsonb_object_agg(bin, k)
 
 def recompute(series: Series, definition: Definition, scope: Scope) -> list[str]:
     """Bring these units' rows up to date, and return those with very many events."""
-    query, params = values_query(definition, series.cap)
+    query, params = values_query(definition, series.cap, scope.phase)
     return store(series, definition, f"WITH {SCOPE} {query}", scope.params | params)
 
 
@@ -38,20 +38,22 @@ def store(series: Series, definition: Definition, values: str, params: sql.Param
     return store_units(fresh, {**params, **own}, with_bins=with_bins)
 
 
-def values_query(definition: Definition, cap: float | None) -> tuple[str, dict[str, Any]]:
+def values_query(
+    definition: Definition, cap: float | None, phase: Phase
+) -> tuple[str, dict[str, Any]]:
     """The values of the units in `scope`. Spark runs this text too: see `spark.dialect`."""
     events = EventSql(definition)
     measured = f"ev.unit = ANY(s.ids) AND {events.named(definition.events)} AND ev.at < %(ended)s"
     opens = "s.at + %(start)s" if definition.start_seconds else "s.at"
-    gate = ""
+    counted, gate = f"{events.ours} AND {events.outside_pauses(phase)}", ""
     if definition.after_event:
         gate = f"""CROSS JOIN LATERAL (
             SELECT coalesce(min(ev.at), %(never)s) AS at FROM event ev
             WHERE ev.unit = ANY(s.ids) AND {events.named([definition.after_event])}
-                AND {events.ours} AND ev.at >= s.at) gate"""
+                AND {counted} AND ev.at >= s.at) gate"""
         opens = f"greatest({opens}, gate.at)"
-    inside = f"{events.ours} AND ev.at >= {opens} AND ev.at < s.at + %(window)s"
-    named_early = "ev.at < s.at AND ev.experiment_id = %(experiment)s"
+    inside = f"{counted} AND ev.at >= {opens} AND ev.at < s.at + %(window)s"
+    named_early = "ev.at < s.at AND ev.at >= %(restarted)s AND ev.experiment_id = %(experiment)s"
     # Only the exposed id's own past: whether a unit later signs in may depend on its arm.
     before = (
         "ev.at < s.at AND ev.unit = s.unit AND ev.experiment_id IS DISTINCT FROM %(experiment)s"
@@ -89,6 +91,7 @@ def values_query(definition: Definition, cap: float | None) -> tuple[str, dict[s
     return query, events.params | {
         "cap": cap,
         "never": LATEST,
+        "restarted": phase.started_at if phase.run > 1 else EARLIEST,
         "window": definition.window,
         "start": timedelta(seconds=definition.start_seconds),
         "lookback": timedelta(days=COVARIATE_DAYS),

@@ -14,7 +14,7 @@ from experiments.measuring.definition import ORIGIN, Definition, Kind
 from experiments.measuring.event_sql import EventSql
 from experiments.measuring.scope import SCOPE, Scope, Standing
 from experiments.measuring.sums import HEAVY_EVENTS, store_units
-from experiments.models import Series
+from experiments.models import Phase, Series
 from experiments.touches import LATEST
 
 COLUMNS = ", ".join(Showing.__struct_fields__)
@@ -46,7 +46,7 @@ def recompute(
     units = [Unit._make((*row, since)) for row in found if (since := scope.since[row[0]]) < LATEST]
     old = _stored(units, params)
     counted = [unit for unit in units if unit.standing == Standing.ENROLLED]
-    decisions, events = _logs(definition, counted, params)
+    decisions, events = _logs(definition, scope.phase, counted, params)
     fresh = [
         showing
         for unit in counted
@@ -92,11 +92,11 @@ def _stored(units: list[Unit], params: sql.Params) -> dict[tuple[str, int], Show
 
 
 def _logs(
-    definition: Definition, units: list[Unit], params: sql.Params
+    definition: Definition, phase: Phase, units: list[Unit], params: sql.Params
 ) -> tuple[dict[str, list[tuple[Showing, str]]], dict[str, list[Event]]]:
     """Enough of each unit's past to attribute every event since one window before the change."""
     wanted = [{"id": id_, "unit": u.unit, "since": u.since} for u in units for id_ in u.ids]
-    events_query, decisions_query, own = log_queries(definition, _WANTED)
+    events_query, decisions_query, own = log_queries(definition, phase, _WANTED)
     params = {**params, **own, "wanted": sql.as_json(wanted)}
     events = defaultdict(list)
     for row in sql.rows(events_query, params):
@@ -107,7 +107,9 @@ def _logs(
     return decisions, events
 
 
-def log_queries(definition: Definition, wanted: str) -> tuple[str, str, dict[str, Any]]:
+def log_queries(
+    definition: Definition, phase: Phase, wanted: str
+) -> tuple[str, str, dict[str, Any]]:
     """For the events and the decisions of the ids in `wanted`. Spark runs these texts too."""
     source = EventSql(definition)
     names = [*definition.events, definition.impression_event, definition.after_event]
@@ -118,6 +120,7 @@ def log_queries(definition: Definition, wanted: str) -> tuple[str, str, dict[str
             FROM event ev
             WHERE ev.unit = w.id AND {source.named([name for name in names if name])}
                 AND {source.ours} AND at >= w.since - 3 * %(window)s::interval AND at < %(ended)s
+                AND {source.outside_pauses(phase)}
             OFFSET 0) e
         ORDER BY e.at, e.name <> %(after)s, e.seq"""
     decisions = f"""

@@ -1,21 +1,27 @@
-"""Every metric's verdict for every variant, and the first crossings that are kept."""
+"""Every metric's verdict for every variant, and each guardrail's state."""
 
-import math
-from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-import msgspec
-
 from experiments import stats
+from experiments.measuring.crossings import final, follow
 from experiments.measuring.definition import Kind
 from experiments.measuring.figures import Figures
+from experiments.measuring.plans import design_of, timelines
 from experiments.measuring.shapes import Comparison, Decided
 from experiments.measuring.splits import Split
-from experiments.models import Crossing, Experiment, Metric, Phase
+from experiments.models import Metric, Phase
+
+Role = Metric.Role
+# A comparison's metric, its bucket or else "", and its variant.
+Key = tuple[str, str, str]
 
 _SHARED = set(Comparison.__struct_fields__) & set(stats.Comparison.__dataclass_fields__)
-_DECIDED = ("verdict", "difference", "interval", "lift", "lift_interval", "p_value")
+
+
+def key_of(one: Comparison) -> Key:
+    return one.metric, one.bucket or "", one.variant
 
 
 def uses_covariate(phase: Phase, figures: Figures) -> bool:
@@ -24,48 +30,28 @@ def uses_covariate(phase: Phase, figures: Figures) -> bool:
     return plain and not phase.rollout_id
 
 
-def design_of(phase: Phase, figures: Figures) -> dict[str, Any]:
-    experiment = phase.experiment
-    method, planned = experiment.method, experiment.planned_units
-    if experiment.kind == Experiment.Kind.IMPORTED:
-        method = "single_look"
-    elif phase.rollout_id:
-        method, planned = "open_ended", None
-    elif method == "fixed_horizon" and figures.metric.role != Metric.Role.PRIMARY and not planned:
-        # Without a planned size each metric would end at a time of its own.
-        method = "planned"
-    if planned and figures.definition.has_denominator and not figures.definition.by_showing:
-        # Only units with a value are counted, so the plan is scaled to their share.
-        closed = [row for row in figures.rows if row.closed]
-        share = sum(row.n for row in closed), max(sum(row.units for row in closed), 1)
-        planned = max(math.ceil(planned * share[0] / share[1]), 1)
-    return {
-        "min_effect": experiment.min_effect,
-        "alpha": experiment.alpha,
-        "method": method,
-        "planned_units": planned,
-        "lower_is_better": figures.metric.lower_is_better,
-    }
-
-
 def compare_split(
-    phase: Phase, figures: Figures, split: Split, **changes: Any
+    phase: Phase, figures: Figures, split: Split, looked: Container[Key] = (), **changes: Any
 ) -> list[stats.Comparison]:
-    """Each variant against the baseline."""
+    """Each variant against the baseline. `looked` are those whose fixed horizon has come."""
     design = design_of(phase, figures) | {
         "comparisons": len(split.keys) - 1,
         "arms": len(split.keys),
     }
-    design |= changes
     first_luck, *lucks = figures.luck_in(split)
-    designs = [design | {"luck": (first_luck, luck)} for luck in lucks]
+    designs = []
+    for key, luck, timeline in zip(
+        split.keys[1:], lucks, timelines(phase, figures, split), strict=True
+    ):
+        over = figures.finished or (figures.metric.key, split.bucket or "", key) in looked
+        if over and design["method"] == "fixed_horizon":
+            timeline = stats.Timeline(1.0)
+        designs.append(design | {"luck": (first_luck, luck), "timeline": timeline} | changes)
     if figures.definition.kind == Kind.QUANTILE:
         first, *rest = figures.histograms(split)
         quantile = figures.metric.quantile or 0.5
-        return [
-            stats.compare_quantiles(first, one, quantile=quantile, **own)
-            for one, own in zip(rest, designs, strict=True)
-        ]
+        pairs = zip(rest, designs, strict=True)
+        return [stats.compare_quantiles(first, one, quantile=quantile, **own) for one, own in pairs]
     covariate = phase.experiment.cuped and uses_covariate(phase, figures)
     baseline, *variants = figures.groups(split, covariate=covariate)
     return [stats.compare(baseline, one, **own) for one, own in zip(variants, designs, strict=True)]
@@ -77,49 +63,66 @@ def shaped(metric: Metric, split: Split, variant: str, found: stats.Comparison) 
     return Comparison(bucket=split.bucket, baseline=split.keys[0], variant=variant, **fields)
 
 
-def compare_all(phase: Phase, measured: list[Figures], splits: list[Split]) -> list[Comparison]:
+def compare_all(
+    phase: Phase,
+    measured: Sequence[Figures],
+    splits: Sequence[Split],
+    crossings: Mapping[Key, Decided],
+    now: datetime,
+    *,
+    alarm: bool = False,
+) -> list[Comparison]:
+    """Each one's `decided` is the crossing to store. An `alarm` withholds every verdict."""
     comparisons = []
     for split in splits:
-        found = {one.metric.key: compare_split(phase, one, split) for one in measured}
-        secondary = [one.metric.key for one in measured if one.metric.role == Metric.Role.SECONDARY]
-        for place in range(len(split.keys) - 1):
-            adjusted = stats.holm([found[key][place] for key in secondary])
-            for key, result in zip(secondary, adjusted, strict=True):
-                found[key][place] = result
-        comparisons += [
-            shaped(one.metric, split, variant, result)
-            for one in measured
-            for variant, result in zip(split.keys[1:], found[one.metric.key], strict=True)
-        ]
+        found = _with_shared_error(phase, measured, split, crossings)
+        for figures in measured:
+            for variant, result in zip(split.keys[1:], found[figures.metric.key], strict=True):
+                decided = None
+                if alarm:
+                    result = result.withheld()
+                else:
+                    stored = crossings.get((figures.metric.key, split.bucket or "", variant))
+                    units = result.baseline_units + result.variant_units
+                    result, decided = follow(result, stored, phase, now, units=units)
+                result = final(result) if figures.finished else result
+                one = shaped(figures.metric, split, variant, result)
+                one.decided = decided
+                if figures.metric.role == Role.GUARDRAIL:
+                    _add_guardrail(one, result, figures, len(split.keys) - 1)
+                comparisons.append(one)
     return comparisons
 
 
-def settle(
-    phase: Phase, comparisons: list[Comparison], now: datetime, *, alarm: bool
-) -> list[Crossing]:
-    """Apply the stored crossings, and return the new ones. An alarm withholds them all."""
-    stored: dict[tuple[str, str, str], Any] = defaultdict(lambda: None)
-    stored |= {(c.metric, c.bucket, c.variant): c.figures for c in phase.crossings.all()}
-    experiment = phase.experiment
-    single_look = experiment.method == "fixed_horizon" and not phase.rollout_id
-    crossings = []
-    for one in comparisons:
-        key = (one.metric, one.bucket or "", one.variant)
-        # A fixed-horizon test has one look, so whatever that look said is kept.
-        is_final = single_look and (one.role == "primary" or bool(experiment.planned_units))
-        crossed = one.verdict in ("better", "worse") or (
-            is_final and one.verdict == "no_difference"
-        )
-        if alarm:
-            one.verdict = "withheld"
-        elif stored[key]:
-            one.decided = msgspec.convert(stored[key], Decided)
-            one.verdict = one.decided.verdict
-        elif crossed and experiment.kind != Experiment.Kind.IMPORTED:
-            figures = {name: getattr(one, name) for name in _DECIDED}
-            one.decided = Decided(at=now, units=one.baseline_units + one.variant_units, **figures)
-            saved = msgspec.to_builtins(one.decided)
-            crossings.append(
-                Crossing(phase=phase, metric=key[0], bucket=key[1], variant=key[2], figures=saved)
-            )
-    return crossings
+def _with_shared_error(
+    phase: Phase, measured: Sequence[Figures], split: Split, looked: Container[Key]
+) -> dict[str, list[stats.Comparison]]:
+    """By metric. The secondary metrics share one error rate, and the guardrails another."""
+    roles = [one.metric.role for one in measured]
+    stages = sum(s["share"] < 1 for s in phase.rollout.stages) if phase.rollout else 1
+    # A breach is one-sided, which is half of a two-sided test's error.
+    shares = max(roles.count(Role.GUARDRAIL) * stages / 2, 1) * (len(split.keys) - 1)
+    found = {
+        one.metric.key: compare_split(phase, one, split, looked, comparisons=shares)
+        if one.metric.role == Role.GUARDRAIL
+        else compare_split(phase, one, split, looked)
+        for one in measured
+    }
+    secondary = [one.metric.key for one in measured if one.metric.role == Role.SECONDARY]
+    for place in range(len(split.keys) - 1):
+        adjusted = stats.holm([found[key][place] for key in secondary])
+        for key, result in zip(secondary, adjusted, strict=True):
+            found[key][place] = result
+    return found
+
+
+def _add_guardrail(
+    one: Comparison, found: stats.Comparison, figures: Figures, variants: int
+) -> None:
+    one.margin = figures.metric.margin
+    if figures.blind:
+        one.guardrail = "unproven"
+        return
+    one.guardrail, one.possible_loss, needs = stats.guardrail(found, one.margin, variants=variants)
+    if needs and not figures.finished:
+        one.seconds_needed = (needs - 1) * figures.seconds

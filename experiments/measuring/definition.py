@@ -101,6 +101,11 @@ class Definition(msgspec.Struct, dict=True):
             return LATEST
         return self.slice_of(min(now, phase.ended_at or now) - self.window)
 
+    def counted_until(self, phase: Phase, now: datetime) -> datetime:
+        """As `closed_until`, but enrolled units' showings after the test's end stay out."""
+        closed = self.closed_until(phase, now)
+        return min(closed, phase.ends_at) if self.by_showing and phase.ends_at else closed
+
     def closes_at(self, opened: datetime) -> datetime:
         return self.slice_of(opened) + self.slice + self.window
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from allocation.schema import text_of
 from experiments.measuring.definition import Definition, Filter, Kind
+from experiments.models import Phase
+from experiments.touches import LATEST
 
 _COMPARISONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _NUMBER = "'^-?[0-9]{1,100}([.][0-9]{1,100})?$'"
@@ -36,6 +38,14 @@ class EventSql:
         if self.definition.counts_every_event:
             return "true"
         return "(ev.experiment_id IS NULL OR ev.experiment_id = %(experiment)s)"
+
+    def outside_pauses(self, phase: Phase) -> str:
+        """In a pause everyone gets the control, so what they do says nothing of their own arm."""
+        spans = [
+            f"(ev.at < {self.bind(start)} OR ev.at >= {self.bind(end or LATEST)})"
+            for start, end in phase.pauses()
+        ]
+        return " AND ".join(spans) or "true"
 
     @property
     def y(self) -> str:

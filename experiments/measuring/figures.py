@@ -13,6 +13,7 @@ from experiments.measuring.sums import CELL
 from experiments.models import Metric, Series
 from experiments.stats import Cell, Histogram
 from experiments.stats.cells import EXACT
+from experiments.stats.estimator import Values
 
 
 class Row(NamedTuple):
@@ -53,6 +54,14 @@ class Figures:
     bins: list[tuple[Any, ...]]
     # By bucket: the variance that its mean has from what its policy happened to learn.
     luck: dict[str, float] = field(default_factory=dict)
+    # By bucket and arm: the closed windows in each step of a plan by time.
+    traffic: dict[tuple[str, str], Values] = field(default_factory=dict)
+    # How much serving time the closed windows cover.
+    seconds: float = 0.0
+    # The test has ended, and no window is still open.
+    finished: bool = False
+    # A diversity metric over items that nothing tells apart, so that it can see no change.
+    blind: bool = False
 
     @classmethod
     def read(

@@ -1,11 +1,13 @@
 """Stored results, for pages, emails and the API. Nothing here reads the logs."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
+from experiments.measuring.advice import fit_to_status
 from experiments.measuring.counts import count_buckets
 from experiments.measuring.series import definition_of
 from experiments.measuring.shapes import (
@@ -19,26 +21,36 @@ from experiments.measuring.shapes import (
 )
 from experiments.measuring.tables import bucket_keys
 from experiments.models import Experiment, Phase, Result
+from experiments.states import status_of
 
 DRAFT = Headline(sentence="It has not started yet.", next_step="Check the settings, then start it.")
 
 
-def test_phase(experiment: Experiment) -> Phase | None:
-    """The test itself, as opposed to the stages of its rollouts."""
-    return experiment.phases.filter(rollout=None).first()
+def phase_of_test(experiment: Experiment, run: int | None = None) -> Phase | None:
+    """A run's test, as opposed to the stages of its rollouts. By default the present run's."""
+    return experiment.run_phases(run).filter(rollout=None).first()
 
 
 def results_of(experiment: Experiment, phase: Phase | None = None) -> Results:
-    """The test's results, or those of one stage of a rollout."""
-    rows = (
-        Result.objects.filter(phase=phase)
-        if phase
-        else Result.objects.filter(phase__experiment=experiment, phase__rollout=None)
-    )
+    """The results of a test or of a rollout's stage. By default the present run's test."""
+    phases = [phase] if phase else experiment.run_phases().filter(rollout=None)
+    rows = Result.objects.filter(phase__in=phases)
     data, error = rows.values_list(Cast("data", TextField()), "error").first() or (None, "")
     results = msgspec.json.decode(data, type=Results) if data else _blank(experiment, phase)
     results.error = error or None
+    if phase and phase.run != experiment.run:
+        results.headline.advice = "none"
+        results.headline.next_step = "These results froze when the experiment was restarted."
+    elif not (phase and phase.rollout_id):
+        _fit_to_state(results.headline, experiment)
     return results
+
+
+def _fit_to_state(headline: Headline, experiment: Experiment) -> None:
+    if experiment.kind == Experiment.Kind.LIVE:
+        fit_to_status(headline, status_of(experiment))
+    elif experiment.kind == Experiment.Kind.HOLDOUT and experiment.stopped_at:
+        headline.advice, headline.next_step = "none", "It is stopped, so nobody is held out."
 
 
 def _blank(experiment: Experiment, phase: Phase | None) -> Results:
@@ -57,6 +69,7 @@ def _blank(experiment: Experiment, phase: Phase | None) -> Results:
         for bucket in experiment.buckets.all()
     ]
     return Results(
+        run=phase.run if phase else experiment.run,
         buckets=[] if phase and phase.rollout_id else buckets,
         headline=Headline() if experiment.started_at else msgspec.structs.replace(DRAFT),
         srm=SampleRatio(alarm=False if experiment.randomised else None),
@@ -65,9 +78,13 @@ def _blank(experiment: Experiment, phase: Phase | None) -> Results:
     )
 
 
-def summary_of(stored: object) -> Summary:
-    """From `Result.summary`, which is null before the first computation."""
-    return msgspec.convert(stored or {}, Summary)
+def summary_of(experiment: Any) -> Summary:
+    """Of an experiment from `listing.search`, whose `summary` is null until it is computed."""
+    summary = msgspec.convert(experiment.summary or {}, Summary)
+    if not experiment.started_at:
+        summary.headline = msgspec.structs.replace(DRAFT)
+    _fit_to_state(summary.headline, experiment)
+    return summary
 
 
 def moments_of(phase: Phase) -> list[Moment]:

@@ -3,26 +3,27 @@
 import logging
 import time
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 from django.db import connection, transaction
 from django.db.models import Case, F, Value, When
 from django.utils import timezone
 
-from experiments import sql, stats
-from experiments.measuring import alerts, counts, health, history
-from experiments.measuring.comparisons import compare_all, design_of, settle
+from experiments import sql
+from experiments.measuring import alerts, counts, health, history, plans, races
+from experiments.measuring.advice import cautions_of
+from experiments.measuring.comparisons import Key, compare_all, key_of
 from experiments.measuring.definition import Definition
 from experiments.measuring.figures import Figures
 from experiments.measuring.headline import headline_of
 from experiments.measuring.rollup import mark_due
-from experiments.measuring.series import is_current
-from experiments.measuring.shapes import Results, SampleRatio, Summary
-from experiments.measuring.splits import Split, splits_of
+from experiments.measuring.series import is_current, is_recounting
+from experiments.measuring.shapes import Barred, Decided, Diversity, Results, SampleRatio, Summary
+from experiments.measuring.splits import splits_of
 from experiments.measuring.tables import bucket_table
-from experiments.models import Bucket, Crossing, Experiment, Phase, PolicyModel, Result
-from experiments.publishing import publish
-from experiments.touches import absorbed_until
+from experiments.models import Bucket, Crossing, Metric, Phase, Result, Rollout
+from experiments.touches import LATEST, absorbed_until
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,17 @@ LEASE = timedelta(seconds=30)
 RETRY = timedelta(seconds=10)
 # Costly results are computed less often: a phase rests this many times as long as it took.
 REST, LONGEST_REST = 4, 30.0
+NEARLY_ALL = 0.999
+
+
+class Computed(NamedTuple):
+    """A phase's results, and what else is to be stored with them."""
+
+    results: Results
+    crossings: list[Crossing]
+    retirements: list[tuple[Bucket, list[str]]]
+    # When the results may change though no data come.
+    turning_points: list[datetime]
 
 
 def compute_due(*, rested: bool = True) -> None:
@@ -68,27 +80,31 @@ def record_failure(phase_id: int, error: Exception) -> None:
     Result.objects.filter(pk=phase_id).update(error=message, rest_until=later)
 
 
-def _compute(phase_id: int, lease: datetime) -> None:
+def _compute(phase_id: int, lease: datetime, *, may_retire: bool = True) -> None:
     began, now = time.monotonic(), timezone.now()
     with sql.snapshot():
         phase = Phase.objects.select_related("experiment", "rollout", "epoch").get(pk=phase_id)
-        results, crossings, retired = _results(phase, now)
+        results, crossings, retirements, turning_points = _results(phase, now)
         stuck = sql.value(
             "SELECT true FROM touch WHERE phase_id = %(phase)s AND failed LIMIT 1",
             {"phase": phase_id},
         )
-    if retired:
-        for bucket, arms in retired:
-            _retire(bucket, arms)
-        return _compute(phase_id, lease)
+    if retirements and may_retire:
+        for bucket, arms in retirements:
+            races.retire(phase, bucket, arms)
+        return _compute(phase_id, lease, may_retire=False)
     rest = timedelta(seconds=min(REST * (time.monotonic() - began), LONGEST_REST))
-    rollout = phase.rollout
-    stage_end = rollout.next_stage_at if rollout and not phase.ended_at else None
-    if stage_end and results.as_of and stage_end <= results.as_of:
-        stage_end = None
-    again = min(filter(None, (results.next_close_at, stage_end)), default=None)
+    if phase.rollout and phase.rollout.next_stage_at and not phase.ended_at:
+        turning_points.append(phase.rollout.next_stage_at)
+    ahead = [at for at in turning_points if at > (results.as_of or now)]
+    again = min(filter(None, (results.next_close_at, *ahead)), default=None)
     with transaction.atomic():
-        Crossing.objects.bulk_create(crossings, ignore_conflicts=True)
+        Crossing.objects.bulk_create(
+            crossings,
+            update_conflicts=True,
+            update_fields=["figures"],
+            unique_fields=["phase", "metric", "bucket", "variant"],
+        )
         Result.objects.filter(pk=phase_id).update(
             data=msgspec.to_builtins(results),
             summary=msgspec.to_builtins(_summary(results)),
@@ -104,16 +120,23 @@ def _compute(phase_id: int, lease: datetime) -> None:
         )
         history.record(phase, results, now)
         alerts.raise_for(phase, results)
+    if not phase.recounting:
+        recounted = Phase.objects.filter(pk=phase_id, recounted_at=phase.recounted_at)
+        recounted.filter(recounting=True).update(recounting=False)
     return None
 
 
-def _results(
-    phase: Phase, now: datetime
-) -> tuple[Results, list[Crossing], list[tuple[Bucket, list[str]]]]:
+def _results(phase: Phase, now: datetime) -> Computed:
     experiment = phase.experiment
     as_of = absorbed_until(phase.pk, experiment.project_id, now)
+    phase.recounting = is_recounting(phase, as_of)
     results = Results(
-        as_of=as_of, confidence=experiment.confidence, observational=not experiment.randomised
+        run=phase.run,
+        as_of=as_of,
+        ended=as_of >= (phase.ends_at or LATEST),
+        recounting=phase.recounting,
+        confidence=experiment.confidence,
+        observational=not experiment.randomised,
     )
     metrics = list(experiment.metrics.all())
     stored = {series.metric: series for series in phase.series.all()}
@@ -131,6 +154,7 @@ def _results(
                 else definition.closed_until(phase, as_of)
             )
             measured.append(Figures.read(metric, series, definition, closed))
+            plans.add_traffic(phase, measured[-1], as_of)
 
     buckets = list(experiment.buckets.all())
     listed = (
@@ -145,22 +169,81 @@ def _results(
     results.health = health.checks(phase, measured, splits)
     alarm = any(check.key == "sample_ratio" and check.level == "alarm" for check in results.health)
     results.srm = SampleRatio(alarm=alarm if experiment.randomised else None)
-    results.comparisons = compare_all(phase, measured, splits)
-    crossings = settle(phase, results.comparisons, now, alarm=alarm)
     results.buckets = bucket_table(phase, buckets, arms, measured, splits)
+    shown = [bucket.diversity for bucket in results.buckets if bucket.impressions]
+    for figures in measured:
+        of_diversity = figures.metric.kind in Metric.DIVERSITY_KINDS
+        figures.blind = of_diversity and bool(shown) and all(map(_all_unlike, shown))
+    known = {
+        (one.metric, one.bucket, one.variant): msgspec.convert(one.figures, Decided)
+        for one in phase.crossings.all()
+    }
+    results.comparisons = compare_all(phase, measured, splits, known, now, alarm=alarm)
     if measured:
         display = counts.display_source([(one.series, one.definition) for one in measured])
         results.periods, results.period_seconds = counts.count_periods(display)
         _add_open_windows(phase, results, measured)
+    results.barred = [] if phase.rollout_id else _barred(phase)
+    results.cautions = cautions_of(results, [str(one.metric) for one in measured if one.blind])
     results.headline = headline_of(phase, metrics[0], splits, results)
-    judged = measured and measured[0].metric == metrics[0] and not alarm
-    return results, crossings, _beaten(phase, buckets, measured[0], splits) if judged else []
+    computed = Computed(results, _changed_crossings(phase, results, known), [], [])
+    if measured and (primary := measured[0]).metric == metrics[0]:
+        computed.turning_points.extend(plans.turning_points(phase, primary))
+        if not (alarm or results.recounting):
+            changed = races.changed_retirements(
+                phase, buckets, primary, splits, results.comparisons
+            )
+            computed.retirements.extend(changed)
+    return computed
+
+
+def _all_unlike(diversity: Diversity) -> bool:
+    """With neither a category nor a vector, each item is as far as can be from every other."""
+    if (diversity.uncategorised or 0) < NEARLY_ALL:
+        return False
+    return diversity.ilad is None or abs(diversity.ilad - 1) < 1 - NEARLY_ALL
+
+
+def _barred(phase: Phase) -> list[Barred]:
+    """What must not ship for reasons that the test's own figures do not show, such as a halt."""
+    experiment = phase.experiment
+    in_run = experiment.run_phases(phase.run).values("rollout")
+    found = [
+        Barred(
+            "buckets" if one.bucket else "arms",
+            str(one),
+            f"An earlier rollout of {one} was halted. {one.reason}",
+        )
+        for one in Rollout.objects.filter(pk__in=in_run).exclude(reason="")
+    ]
+    found += [
+        Barred("buckets", one.key, f"The policy of {one.key} was replaced during the test.")
+        for one in experiment.buckets.filter(replaced_in_run=phase.run)
+    ]
+    withdrawn = experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True)
+    keys = withdrawn if experiment.sticky else []
+    return found + [Barred("arms", key, f"{key} has been withdrawn.") for key in keys]
+
+
+def _changed_crossings(phase: Phase, results: Results, known: dict[Key, Decided]) -> list[Crossing]:
+    return [
+        Crossing(
+            phase=phase,
+            metric=one.metric,
+            bucket=one.bucket or "",
+            variant=one.variant,
+            figures=msgspec.to_builtins(one.decided),
+        )
+        for one in results.comparisons
+        if one.decided and one.decided != known.get(key_of(one))
+    ]
 
 
 def _add_open_windows(phase: Phase, results: Results, measured: list[Figures]) -> None:
     closes = []
     for figures in measured:
         params = {"series": figures.series.pk, "closed": figures.closed_until, "phase": phase.pk}
+        params["end"] = phase.ends_at or LATEST
         if figures.definition.by_showing:
             closes.append(figures.series.next_close_at)
         elif opened := sql.value(
@@ -184,7 +267,8 @@ def _pending(figures: Figures, params: sql.Params) -> int:
     count: int = sql.value(
         """SELECT (SELECT count(*) FROM (
                     SELECT DISTINCT unit FROM showing
-                    WHERE series_id = %(series)s AND at >= %(closed)s AND miss = 0) open)
+                    WHERE series_id = %(series)s AND at >= %(closed)s AND at < %(end)s
+                        AND miss = 0) open)
             + (SELECT coalesce(sum(size), 0) FROM touch
                WHERE phase_id = %(phase)s AND series_id = %(series)s AND NOT bulk)""",
         params,
@@ -192,37 +276,10 @@ def _pending(figures: Figures, params: sql.Params) -> int:
     return count
 
 
-def _beaten(
-    phase: Phase, buckets: list[Bucket], primary: Figures, splits: list[Split]
-) -> list[tuple[Bucket, list[str]]]:
-    """For each `best_arm` bucket that has arms to retire now, all its retired arms."""
-    found = []
-    for bucket in buckets:
-        split = next((split for split in splits if split.bucket == bucket.key), None)
-        if split and bucket.policy["name"] == "best_arm" and phase.epoch and not phase.ended_at:
-            models = PolicyModel.objects.filter(bucket=bucket)
-            retired = models.values_list("retired", flat=True).first() or bucket.policy.get(
-                "retired", []
-            )
-            serving = split.chances[phase.epoch.pk]
-            live = [i for i, key in enumerate(split.keys) if serving[i] and key not in retired]
-            groups = primary.groups(split, covariate=False)
-            if beaten := stats.retire(groups, live=live, **design_of(phase, primary)):
-                found.append((bucket, [*retired, *(split.keys[i] for i in beaten)]))
-    return found
-
-
-@transaction.atomic
-def _retire(bucket: Bucket, arms: list[str]) -> None:
-    experiment = Experiment.objects.select_for_update(no_key=True).get(pk=bucket.experiment_id)
-    PolicyModel.objects.update_or_create(bucket=bucket, defaults={"retired": arms})
-    publish(experiment)
-
-
 def _summary(results: Results) -> Summary:
     impressions = sum(bucket.impressions for bucket in results.buckets)
     clicks = [bucket.clicks for bucket in results.buckets if bucket.clicks is not None]
-    breach = any(one.role == "guardrail" and one.verdict == "worse" for one in results.comparisons)
+    breach = any(one.guardrail == "breached" for one in results.comparisons)
     return Summary(
         headline=results.headline,
         units=sum(bucket.units or 0 for bucket in results.buckets),

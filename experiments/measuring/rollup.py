@@ -186,7 +186,7 @@ def _close_windows(phase: Phase, defined: list[Defined], now: datetime) -> int:
     absorbed = absorbed_until(phase.pk, phase.experiment.project_id, now)
     touched = 0
     for series, definition in defined:
-        until = definition.closed_until(phase, absorbed)
+        until = definition.counted_until(phase, absorbed)
         if definition.by_showing and until > series.closed_until:
             touched += touch_query(
                 "SELECT DISTINCT unit FROM showing "
@@ -211,7 +211,7 @@ def _note_next_close(phase: Phase, series: Series, definition: Definition) -> No
         "AND miss = 0 ORDER BY at LIMIT 1",
         {"series": series.pk, "closed": series.closed_until},
     )
-    closes = opened and definition.closes_at(opened)
+    closes = definition.closes_at(opened) if opened and opened < (phase.ends_at or LATEST) else None
     if closes and phase.ended_at and closes > phase.ended_at:
         closes = None
     if closes != series.next_close_at:

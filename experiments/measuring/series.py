@@ -4,7 +4,8 @@ from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
-from django.db.models import F, QuerySet
+from django.db.models import DateTimeField, F, Func, QuerySet
+from django.utils import timezone
 
 from experiments import sql
 from experiments.measuring import caps
@@ -63,7 +64,7 @@ def _replace(
         refreshes=phase.refreshes,
         definition=msgspec.to_builtins(definition),
         cap=old.cap if old and same else caps.before_launch(phase, definition),
-        closed_until=definition.closed_until(phase, now),
+        closed_until=definition.counted_until(phase, now),
     )
     series.units_to_build = _touch_all(phase, series, definition)
     series.save(update_fields=["units_to_build"])
@@ -84,11 +85,9 @@ def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: d
             # Counted as a build, so that no verdict is given while only some units are capped.
             series.units_built, series.units_to_build = 0, _touch_all(phase, series, definition)
             series.save(update_fields=["cap", "units_built", "units_to_build"])
-    elif series.refreshes < phase.refreshes:
-        busy = "SELECT true FROM touch WHERE phase_id = %(phase)s AND bulk LIMIT 1"
-        if not sql.value(busy, {"phase": phase.pk}):
-            Series.objects.filter(pk=series.pk).update(refreshes=phase.refreshes)
-            _touch_all(phase, series, definition)
+    elif series.refreshes < phase.refreshes and not _has_bulk(phase):
+        Series.objects.filter(pk=series.pk).update(refreshes=phase.refreshes)
+        _touch_all(phase, series, definition)
 
 
 def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
@@ -111,7 +110,7 @@ def wake(phases: QuerySet[Phase]) -> None:
 
 
 def rebuild(experiment: Experiment) -> None:
-    """Compute every sum afresh from the logs. First crossings and caps are kept."""
+    """Compute every sum afresh from the logs. Crossings and caps are kept."""
     experiment.phases.update(rebuilds=F("rebuilds") + 1)
     wake(experiment.phases.all())
 
@@ -121,6 +120,47 @@ def refresh(phases: QuerySet[Phase]) -> None:
     chosen = Phase.objects.filter(pk__in=list(phases.values_list("pk", flat=True)))
     chosen.update(refreshes=F("refreshes") + 1)
     wake(chosen)
+
+
+def recount(phases: QuerySet[Phase], units: list[str] | None = None) -> None:
+    """Count these units again, or all, because who counts has changed. Crossings are cleared."""
+    if units is None:
+        changed = list(phases.values_list("pk", flat=True))
+        refresh(phases)
+    else:
+        changed = [
+            pk
+            for (pk,) in sql.rows(
+                """SELECT DISTINCT phase_id FROM exposure
+                   WHERE phase_id = ANY(%(phases)s) AND unit = ANY(%(units)s::text[] || ARRAY(
+                       SELECT m.unit FROM alias a JOIN alias m USING (project_id, root)
+                       WHERE a.unit = ANY(%(units)s) AND project_id = ANY(%(projects)s)))""",
+                {
+                    "units": units,
+                    "phases": list(phases.values_list("pk", flat=True)),
+                    "projects": list(set(phases.values_list("experiment__project", flat=True))),
+                },
+            )
+        ]
+        for pk in changed:
+            # With a time, since a bot's many events would otherwise make it wait.
+            touch(units, phase_id=pk, due=timezone.now())
+    # By the clock that stamps touches, and after them: results as of then have taken them in.
+    now = Func(function="clock_timestamp", output_field=DateTimeField())
+    Phase.objects.filter(pk__in=changed).update(recounted_at=now, recounting=True)
+
+
+def is_recounting(phase: Phase, as_of: datetime) -> bool:
+    """Whether the sums may still hold units that have been left out."""
+    if not (phase.recounting and phase.recounted_at):
+        return False
+    behind = phase.series.filter(refreshes__lt=phase.refreshes)
+    return as_of <= phase.recounted_at or behind.exists() or _has_bulk(phase)
+
+
+def _has_bulk(phase: Phase) -> bool:
+    busy = "SELECT true FROM touch WHERE phase_id = %(phase)s AND bulk LIMIT 1"
+    return bool(sql.value(busy, {"phase": phase.pk}))
 
 
 def categories_changed(phases: QuerySet[Phase], keys: Collection[str]) -> None:

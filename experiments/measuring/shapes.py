@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 Interval = tuple[float, float]
 Verdict = Literal["collecting", "better", "worse", "no_difference", "withheld"]
+Between = Literal["buckets", "arms"]
+Advice = Literal["wait", "roll_out", "keep_baseline", "hold_back", "none"]
 
 
 class Diversity(Struct, kw_only=True):
@@ -71,6 +73,8 @@ class BucketResult(Counts, kw_only=True):
 
 
 class Decided(Struct, kw_only=True):
+    """A comparison's latest crossing, as it was then. It is history, and nothing acts on it."""
+
     at: datetime
     verdict: Verdict
     difference: float | None
@@ -79,12 +83,13 @@ class Decided(Struct, kw_only=True):
     lift_interval: Interval | None
     p_value: float | None
     units: int
+    withdrawn_at: datetime | None = None
 
 
 class Comparison(Struct, kw_only=True):
     metric: str
     role: Literal["primary", "secondary", "guardrail"]
-    between: Literal["buckets", "arms"]
+    between: Between
     bucket: str | None
     baseline: str
     variant: str
@@ -105,6 +110,12 @@ class Comparison(Struct, kw_only=True):
     luck_share: float | None = None
     decided: Decided | None = None
     verdict: Verdict = "collecting"
+    guardrail: Literal["safe", "unproven", "breached"] | None = None
+    margin: float | None = None
+    # Of a guardrail: the largest relative loss that is still possible.
+    possible_loss: float | None = None
+    # Of an unproven guardrail: about how much longer it needs, at the traffic so far.
+    seconds_needed: float | None = None
 
 
 class Headline(Struct, kw_only=True):
@@ -113,9 +124,13 @@ class Headline(Struct, kw_only=True):
     verdict: Verdict = "collecting"
     sentence: str = "No data yet."
     next_step: str = "Figures appear as soon as your application asks for arms."
-    between: Literal["buckets", "arms"] | None = None
-    # What an automatic rollout would ship. It is the baseline when everything else is worse.
+    # An automatic rollout acts on "roll_out" and "keep_baseline".
+    advice: Advice = "wait"
+    between: Between | None = None
+    # Who has won on the primary metric. It is the baseline when everything else is worse.
     winner: str | None = None
+    # With no winner by the end time, a bandit's best guess: chosen, and not proved.
+    leader: str | None = None
     lift: float | None = None
     lift_interval: Interval | None = None
     progress: float | None = None
@@ -133,6 +148,21 @@ class Check(Struct, kw_only=True):
     count: int | None = None
 
 
+class Caution(Struct, frozen=True):
+    """Something to know before acting on the verdict."""
+
+    level: Literal["info", "warning", "error"]
+    message: str
+
+
+class Barred(Struct):
+    """A bucket or arm that should not be rolled out, whatever the test says of it."""
+
+    between: Between
+    key: str
+    reason: str
+
+
 class Period(Struct):
     start: datetime
     bucket: str
@@ -141,7 +171,10 @@ class Period(Struct):
 
 
 class Results(Struct, kw_only=True):
+    run: int = 1
     as_of: datetime | None = None
+    # Its end time has come.
+    ended: bool = False
     # Units with a window of the primary metric still open.
     pending_units: int = 0
     next_close_at: datetime | None = None
@@ -149,6 +182,8 @@ class Results(Struct, kw_only=True):
     buckets: list[BucketResult] = []
     comparisons: list[Comparison] = []
     headline: Headline = field(default_factory=Headline)
+    cautions: list[Caution] = []
+    barred: list[Barred] = []
     health: list[Check] = []
     confidence: float = 0.95
     observational: bool = False
@@ -157,6 +192,8 @@ class Results(Struct, kw_only=True):
     period_seconds: int = 3600
     # Metrics that are being computed from the stored events, with the share that is done.
     building: dict[str, float] = {}
+    # An exclusion or an erasure has not been taken in yet.
+    recounting: bool = False
     # Why the figures could not be brought up to date.
     error: str | None = None
 

@@ -28,10 +28,13 @@ class Split:
 
     def locate(self, epoch: int, bucket: str, arm: str) -> tuple[int, int] | None:
         """The row of `distinct` and the place in `keys` that a cell belongs to."""
-        if self.between == "arms" and bucket != self.bucket:
-            return None
-        place = self.places.get(arm if self.between == "arms" else bucket)
+        place = self.place_of(bucket, arm)
         return None if place is None or epoch not in self.rows else (self.rows[epoch], place)
+
+    def place_of(self, bucket: str, arm: str) -> int | None:
+        if self.between == "buckets":
+            return self.places.get(bucket)
+        return self.places.get(arm) if bucket == self.bucket else None
 
 
 def splits_of(phase: Phase, buckets: Sequence[str], arms: Sequence[str]) -> list[Split]:
@@ -46,6 +49,10 @@ def splits_of(phase: Phase, buckets: Sequence[str], arms: Sequence[str]) -> list
     imported = phase.experiment.kind == Experiment.Kind.IMPORTED
     tables = {epoch.pk: _table(epochs[-1] if imported else epoch) for epoch in epochs}
     splits = []
+    if not imported:
+        # A bucket that never had a share is in no comparison, so it cannot take a verdict away.
+        shared = {key for table in tables.values() for key in table if any(table[key].values())}
+        buckets = [key for key in buckets if key in shared]
     if len(buckets) > 1:
         totals = {pk: [sum(table[key].values()) for key in buckets] for pk, table in tables.items()}
         splits.append(Split("buckets", None, list(buckets), _normalised(totals)))

@@ -10,9 +10,9 @@ from allocation.rules import MAX_INTEGRATED, probability_best
 from experiments import stats
 from experiments.learning.current import logged_as, policy_of
 from experiments.measuring import counts
-from experiments.measuring.comparisons import design_of
 from experiments.measuring.definition import Kind
 from experiments.measuring.figures import Figures, Row
+from experiments.measuring.plans import design_of
 from experiments.measuring.shapes import ArmResult, BucketResult, Counts
 from experiments.measuring.splits import Split
 from experiments.models import Bucket, Phase
@@ -97,6 +97,8 @@ def _add_policy(phase: Phase, result: BucketResult, bucket: Bucket) -> None:
     if experiment.kind == experiment.Kind.IMPORTED:
         result.policy = None
         return
+    if phase.run != experiment.run:
+        return  # The model is a later run's.
     policy = policy_of(experiment, bucket).policy
     is_bandit = policy.learns and POLICIES[policy.name].family == "bandit"
     weights: dict[str, float] | None = None
@@ -135,7 +137,8 @@ def _add_model_chances(result: BucketResult, beliefs: list[dict[str, Any]]) -> N
 
 def _add_chances(phase: Phase, results: list[BucketResult], primary: Figures, split: Split) -> None:
     # Like a verdict, these would be a look at a test that allows none before its end.
-    hidden = design_of(phase, primary)["method"] == "fixed_horizon" and not phase.crossings.exists()
+    one_look = design_of(phase, primary)["method"] == "fixed_horizon"
+    hidden = one_look and not phase.crossings.filter(metric=primary.metric.key).exists()
     if hidden or len(split.keys) > MAX_GROUPS_FOR_CHANCES:
         return
     groups: dict[str, Counts] = {result.key: result for result in results}

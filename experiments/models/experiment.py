@@ -1,5 +1,7 @@
 """An experiment as its owner set it up."""
 
+from typing import TYPE_CHECKING
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -7,6 +9,9 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from experiments.models.project import Project, new_salt
+
+if TYPE_CHECKING:
+    from experiments.models.phase import Phase
 
 
 class Experiment(models.Model):
@@ -63,9 +68,13 @@ class Experiment(models.Model):
     )
 
     method = models.CharField(max_length=16, choices=Method, default=Method.PLANNED)
-    min_effect = models.FloatField(default=0.1)
+    min_effect = models.FloatField(null=True, blank=True)
     confidence = models.FloatField(default=0.95)
     planned_units = models.BigIntegerField(null=True, blank=True)
+    planned_days = models.FloatField(
+        default=14, db_default=14, help_text="The plan, with no `min_effect` or `planned_units`."
+    )
+    ends_at = models.DateTimeField(null=True, blank=True, help_text="When it stops enrolling.")
     cuped = models.BooleanField(default=True)
     randomised = models.BooleanField(default=True, help_text="False for an import with no split.")
 
@@ -77,6 +86,7 @@ class Experiment(models.Model):
     )
     auto_archive = models.BooleanField(default=False)
 
+    run = models.IntegerField(default=1, db_default=1, help_text="Each restart begins the next.")
     # What is being served. Null until the first start.
     phase = models.ForeignKey("Phase", models.SET_NULL, null=True, blank=True, related_name="+")
     # Raised under this row's lock and copied to the changed arms, so readers fetch only those.
@@ -105,6 +115,10 @@ class Experiment(models.Model):
         beyond_arms = models.Q(recall__isnull=False) | models.Q(policy__name="interleave")
         return self.buckets.filter(beyond_arms).exists()
 
+    def run_phases(self, run: int | None = None) -> "models.QuerySet[Phase]":
+        """The test and the rollout stages of one run, by default the present one."""
+        return self.phases.filter(run=run or self.run)
+
     def revise_arms(self) -> int:
         """Start the next revision, for the arms that change. The row must be locked."""
         self.arms_revision += 1
@@ -114,6 +128,10 @@ class Experiment(models.Model):
     @property
     def sticky(self) -> bool:
         return self.mode == self.Mode.STICKY
+
+    @property
+    def planned_by_time(self) -> bool:
+        return self.min_effect is None and self.planned_units is None
 
     @property
     def alpha(self) -> float:
@@ -156,6 +174,9 @@ class Bucket(models.Model):
     share = models.FloatField()
     policy = models.JSONField()
     recall = models.JSONField(null=True, blank=True)
+    replaced_in_run = models.IntegerField(
+        null=True, blank=True, help_text="A run whose results mix two kinds of policy here."
+    )
 
     class Meta:
         ordering = ["id"]  # The first is the baseline.

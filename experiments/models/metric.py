@@ -47,6 +47,9 @@ class MetricDefinition(models.Model):
     cap = models.FloatField(null=True, blank=True)
     cap_percentile = models.FloatField(null=True, blank=True)
     lower_is_better = models.BooleanField(default=False)
+    margin = models.FloatField(
+        default=0.1, db_default=0.1, help_text="As a guardrail, the relative loss that is too much."
+    )
 
     class Meta:
         abstract = True

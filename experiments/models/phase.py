@@ -1,7 +1,7 @@
 """What is published to the servers, and the stretches of time that are measured apart."""
 
 from bisect import bisect_right
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NotRequired, TypedDict
 
 from django.contrib.postgres.fields import ArrayField
@@ -18,6 +18,7 @@ class Rollout(models.Model):
         COMPLETE = "complete"
         HALTED = "halted"
         UNDONE = "undone"
+        STOPPED = "stopped"
 
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="rollouts")
     bucket = models.CharField(max_length=100, blank=True, help_text="The winner, or see `arm`.")
@@ -30,6 +31,7 @@ class Rollout(models.Model):
     state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
     reason = models.TextField(blank=True, help_text="Why it was halted.")
     automatic = models.BooleanField(default=False)
+    proved = models.BooleanField(null=True, help_text="Whether a verdict named the winner.")
     next_stage_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -38,6 +40,11 @@ class Rollout(models.Model):
 
     def __str__(self) -> str:
         return self.bucket or self.arm
+
+    def close(self, state: str) -> None:
+        """End it in this state, so that no further stage begins."""
+        self.state, self.next_stage_at = state, None
+        self.save()
 
 
 class Phase(models.Model):
@@ -51,10 +58,21 @@ class Phase(models.Model):
     rollout = models.ForeignKey(
         Rollout, models.CASCADE, null=True, blank=True, related_name="phases"
     )
+    run = models.IntegerField(default=1, db_default=1)
     share = models.FloatField(default=0.0, help_text="In a rollout, the share that is moved.")
     epoch = models.ForeignKey("Epoch", models.SET_NULL, null=True, blank=True, related_name="+")
     started_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True, help_text="Results freeze here.")
+    ends_at = models.DateTimeField(null=True, blank=True, help_text="A test stops enrolling here.")
+    planned_seconds = models.FloatField(
+        null=True, blank=True, help_text="The length of a plan by time, fixed at the start."
+    )
+    recounted_at = models.DateTimeField(
+        null=True, blank=True, help_text="When units last left it. Earlier crossings are void."
+    )
+    recounting = models.BooleanField(
+        default=False, db_default=False, help_text="The sums may still hold those units."
+    )
     measuring = models.BooleanField(default=True, db_index=True)
     # Counted here and not on a series, which a worker may have made and not yet committed.
     rebuilds = models.BigIntegerField(default=0, help_text="Requests to replace every series.")
@@ -69,7 +87,9 @@ class Phase(models.Model):
         ordering = ["id"]
         constraints = [
             models.UniqueConstraint(
-                fields=["experiment"], condition=models.Q(rollout=None), name="one_test_phase"
+                fields=["experiment", "run"],
+                condition=models.Q(rollout=None),
+                name="one_test_phase",
             )
         ]
 
@@ -78,6 +98,33 @@ class Phase(models.Model):
 
     def was_serving(self, at: datetime) -> bool:
         return bisect_right(self.switches, at) % 2 == 0
+
+    def pauses(self) -> list[tuple[datetime, datetime | None]]:
+        """When its units were kept from their arms. A stop is no pause: open windows run out."""
+        ends: list[datetime | None] = [*self.switches[1::2], None]
+        stopped = self.experiment.stopped_at if self.switches else None
+        return [
+            (start, end)
+            for start, end in zip(self.switches[::2], ends, strict=False)
+            if end or stopped is None or start < stopped
+        ]
+
+    def seconds_served(self, until: datetime) -> float:
+        """How long it had been serving by then. A plan's clock stands still in a pause."""
+        times = [min(at, until) for at in (self.started_at, *self.switches, until)]
+        spans = zip(times[::2], times[1::2], strict=False)
+        return sum((end - start).total_seconds() for start, end in spans)
+
+    def time_after_serving(self, seconds: float) -> datetime | None:
+        """When it will have served so long, or None if it was switched off before that."""
+        at = self.started_at + timedelta(seconds=seconds)
+        for index, off in enumerate(self.switches[::2]):
+            if at <= off:
+                break
+            if 2 * index + 1 == len(self.switches):
+                return None
+            at += self.switches[2 * index + 1] - off
+        return at
 
 
 class EpochBucket(TypedDict):

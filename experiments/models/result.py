@@ -53,7 +53,7 @@ class Result(models.Model):
 
 
 class Crossing(models.Model):
-    """The first time that a comparison was decided. Late data and rebuilds keep it."""
+    """The latest time that a comparison crossed its boundary. See `measuring.crossings`."""
 
     phase = models.ForeignKey(Phase, models.CASCADE, related_name="crossings")
     metric = models.CharField(max_length=100)

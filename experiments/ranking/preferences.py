@@ -41,5 +41,6 @@ def headline_for(found: Preference) -> Headline:
         verdict=found.verdict,
         sentence=sentence.format(**names),
         next_step=next_step.format(**names),
+        advice="wait" if found.verdict == "collecting" else "none",
         progress=found.progress,
     )

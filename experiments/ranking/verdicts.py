@@ -1,8 +1,7 @@
 """Which of two interleaved lists earns more, from one row per unit."""
 
 import time
-from datetime import timedelta
-from typing import cast
+from datetime import datetime, timedelta
 
 import msgspec
 from django.db import transaction
@@ -10,19 +9,22 @@ from django.db.models import F, OuterRef, Q, Subquery
 from django.utils import timezone
 
 from allocation.spec import settings_of
-from experiments import sql
-from experiments.measuring.reading import test_phase
+from experiments import sql, stats
+from experiments.measuring import crossings, plans
+from experiments.measuring.figures import Figures
+from experiments.measuring.reading import phase_of_test
 from experiments.measuring.results import REST
 from experiments.measuring.rollup import mark_due
+from experiments.measuring.series import definition_of, is_recounting
 from experiments.measuring.shapes import Decided
-from experiments.models import Bucket, Metric, Result, Series
+from experiments.models import Bucket, Phase, Result, Series
 from experiments.ranking.models import Interleaving
 from experiments.ranking.preferences import headline_for, preference_of
 from experiments.ranking.shapes import Preference, Side
-from experiments.stats import Method
 from experiments.stats.paired import Pairs, compare_paired
+from experiments.touches import absorbed_until
 
-_FIGURES = ("verdict", "difference", "interval", "lift", "lift_interval", "p_value")
+_FIGURES = ("verdict", "difference", "interval", "lift", "lift_interval", "p_value", "progress")
 _SUMS = """
 WITH units AS (
     SELECT count(*) AS slates, count(*) FILTER (WHERE slots_a + slots_b = 0) AS undisputed,
@@ -45,7 +47,11 @@ FROM units"""
 def judge_due() -> None:
     """A verdict is due when its experiment's results have been computed since."""
     stored = Interleaving.objects.filter(bucket=OuterRef("pk"))
-    results = Result.objects.filter(phase__experiment=OuterRef("experiment"), phase__rollout=None)
+    results = Result.objects.filter(
+        phase__experiment=OuterRef("experiment"),
+        phase__run=OuterRef("experiment__run"),
+        phase__rollout=None,
+    )
     buckets = Bucket.objects.filter(policy__name="interleave").annotate(
         judged=Subquery(stored.values("computed_at")),
         rests=Subquery(stored.values("rest_until")),
@@ -59,22 +65,18 @@ def judge_due() -> None:
 def judge(bucket: Bucket) -> None:
     began, now = time.monotonic(), timezone.now()
     with sql.snapshot():
-        phase, metric = test_phase(bucket.experiment), bucket.experiment.metrics.all()[0]
+        phase, metric = phase_of_test(bucket.experiment), bucket.experiment.metrics.all()[0]
         series = Series.objects.filter(phase=phase, metric=metric.key).first() if phase else None
         if phase is None or series is None or not series.built:
             return
-        found = _measured(bucket, metric, series)
-    found.as_of = now
-    question = [found.baseline.name, found.variant.name, series.definition, metric.lower_is_better]
-    earlier = Interleaving.objects.filter(bucket=bucket, question=question).first()
-    found.decided = msgspec.convert(earlier.data, Preference).decided if earlier else None
-    # A fixed-horizon test has one look, so whatever that look said is kept.
-    is_final = bucket.experiment.method == "fixed_horizon" and found.verdict == "no_difference"
-    if found.decided:
-        found.verdict = found.decided.verdict
-    elif is_final or found.verdict in ("better", "worse"):
-        figures = {name: getattr(found, name) for name in _FIGURES}
-        found.decided = Decided(at=now, units=found.units, **figures)
+        as_of = absorbed_until(phase.pk, bucket.experiment.project_id, now)
+        phase.recounting = is_recounting(phase, as_of)
+        question = [*_lists(bucket), series.definition, metric.lower_is_better]
+        earlier = Interleaving.objects.filter(bucket=bucket, question=question).first()
+        decided = msgspec.convert(earlier.data, Preference).decided if earlier else None
+        figures = Figures(metric, series, definition_of(series), series.closed_until, [], [])
+        plans.add_traffic(phase, figures, as_of)
+        found = _measured(phase, bucket, figures, decided, now)
     rest = timedelta(seconds=REST * (time.monotonic() - began))
     fields = {"question": question, "data": msgspec.to_builtins(found), "computed_at": now}
     old, new = headline_for(preference_of(bucket)), headline_for(found)
@@ -85,29 +87,42 @@ def judge(bucket: Bucket) -> None:
             mark_due(phase.pk, now)
 
 
-def _measured(bucket: Bucket, metric: Metric, series: Series) -> Preference:
-    experiment, settings = bucket.experiment, settings_of(bucket.policy)
-    a, b = settings["baseline"], settings["variant"]
+def _lists(bucket: Bucket) -> tuple[str, str]:
+    settings = settings_of(bucket.policy)
+    return settings["baseline"], settings["variant"]
+
+
+def _measured(
+    phase: Phase, bucket: Bucket, figures: Figures, decided: Decided | None, now: datetime
+) -> Preference:
+    (a, b), series = _lists(bucket), figures.series
     params = {"series": series.pk, "closed": series.closed_until, "bucket": bucket.key}
     ((units, squares, slates, undisputed, *sides),) = sql.rows(_SUMS, params | {"a": a, "b": b})
     baseline, variant = Side(a, *sides[:3]), Side(b, *sides[3:])
     differing = baseline.preferred_by + variant.preferred_by
-    planned = experiment.planned_units
-    found = compare_paired(
-        Pairs(units, baseline.reward, variant.reward, squares, differing),
-        min_effect=experiment.min_effect,
-        alpha=experiment.alpha,
-        method=cast(Method, experiment.method),
-        planned_units=planned and max(round(planned * bucket.share), 1),
-        lower_is_better=metric.lower_is_better,
+    design = plans.design_of(phase, figures)
+    if planned := design["planned_units"]:
+        design["planned_units"] = max(round(planned * bucket.share), 1)
+    if design["method"] == "fixed_horizon" and (decided or figures.finished):
+        design["timeline"] = stats.Timeline(1.0)
+    elif (traffic := figures.traffic.get((bucket.key, ""))) is not None:
+        design["timeline"] = stats.timeline_of(
+            traffic, traffic, plans.elapsed_share(phase, figures)
+        )
+    pairs = Pairs(units, baseline.reward, variant.reward, squares, differing)
+    found, decided = crossings.follow(
+        compare_paired(pairs, **design), decided, phase, now, units=units
     )
+    found = crossings.final(found) if figures.finished else found
     return Preference(
         bucket=bucket.key,
-        metric=metric.key,
+        metric=figures.metric.key,
         baseline=baseline,
         variant=variant,
         units=units,
         slates=slates,
         undisputed_slates=undisputed,
-        **{name: getattr(found, name) for name in (*_FIGURES, "progress")},
+        decided=decided,
+        as_of=now,
+        **{name: getattr(found, name) for name in _FIGURES},
     )

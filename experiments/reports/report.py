@@ -82,7 +82,7 @@ def _covered(report: ReportSubscription, start: datetime) -> QuerySet[Experiment
 
 def _draw(section: Section, zone: str) -> dict[str, bytes]:
     images: dict[str, bytes] = {}
-    phase = reading.test_phase(section.experiment)
+    phase = reading.phase_of_test(section.experiment)
     moments = reading.moments_of(phase) if phase else []
     for spec, description in charts_of(section.results.buckets, moments, zone):
         name = f"chart-{section.experiment.pk}-{len(images)}@manyarms"

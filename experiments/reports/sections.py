@@ -9,6 +9,7 @@ from experiments.access.links import link_to
 from experiments.measuring import reading
 from experiments.measuring.shapes import ArmResult, BucketResult, Diversity, Results
 from experiments.models import Experiment, Phase
+from experiments.states import LIFECYCLE, status_of, what_is_served
 
 MOST_ARMS = 6
 COLOURS = {"better": "#009e73", "worse": "#d55e00", "withheld": "#e69f00"}
@@ -50,7 +51,7 @@ class Section:
 
     @property
     def state(self) -> str:
-        state = self.experiment.get_state_display().capitalize()
+        state = LIFECYCLE[status_of(self.experiment)].label
         return f"{state}, simulated" if self.experiment.simulated else state
 
     @property
@@ -59,7 +60,7 @@ class Section:
 
 
 def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
-    results, phase = reading.results_of(experiment), reading.test_phase(experiment)
+    results, phase = reading.results_of(experiment), reading.phase_of_test(experiment)
     counted = _by_name(results.buckets).values()
     lists = any(each.diversity and each.diversity.ilad is not None for each in counted)
     measures = [name for name in DIVERSITY if lists or name != "ILAD"]
@@ -75,8 +76,8 @@ def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
         notes.append(f"The test's figures end on {figures.moment(phase.ended_at, zone)}.")
     if (stage := experiment.phase) and (rollout := stage.rollout):
         current = reading.results_of(experiment, stage)
-        reach = f"{rollout} is served to {figures.share(stage.share)} of units."
-        health += [("Rollout", rollout.reason or reach), *_health(current)]
+        reach = f"{what_is_served(experiment)} {rollout.reason}".strip()
+        health += [("Rollout", reach), *_health(current)]
         for group in _groups(stage, current, periods, "This stage", measures):
             groups.append(Group(STAGE_NAMES.get(group.name, group.name), group.rows))
     columns = ["Shown", "CTR", *measures]
@@ -87,11 +88,8 @@ def _health(results: Results) -> list[tuple[str, str]]:
     lines = [("Out of date", results.error)] if results.error else []
     for level, label in (("alarm", "Health alarm"), ("notice", "Health")):
         lines += [(label, check.message) for check in results.health if check.level == level]
-    return lines + [
-        ("Guardrail", f"{one.variant} makes {one.metric} worse.")
-        for one in results.comparisons
-        if one.role == "guardrail" and one.verdict == "worse"
-    ]
+    labels = {"error": "Guardrail", "warning": "Caution", "info": "Note"}
+    return lines + [(labels[one.level], one.message) for one in results.cautions]
 
 
 def _groups(

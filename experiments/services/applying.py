@@ -8,9 +8,10 @@ from msgspec import Meta, Struct
 
 from experiments.access.audit import Actor
 from experiments.models import Experiment, Project
-from experiments.services import buckets, experiments, lifecycle, metrics
+from experiments.services import buckets, edits, experiments, lifecycle, metrics
 from experiments.services.errors import Refused, parse
 from experiments.services.specs import ExperimentSpec, MetricFields, Spec
+from experiments.states import rollout_of
 
 # Pinning and withdrawing are editors' decisions, which stand unless the document names them.
 _BLANK_ARM = dict.fromkeys(("payload", "features", "expires_at")) | {"name": "", "categories": []}
@@ -64,6 +65,9 @@ def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
     if experiment := project.experiments.filter(key=spec.key).first():
         # A field that was removed from the document goes back to its default. Notes are people's.
         whole = msgspec.to_builtins(spec) | {"notes": data.get("notes", experiment.notes)}
+        if experiment.started_at:
+            # A run keeps the plan that it began with, whatever the defaults have become.
+            whole |= {name: getattr(experiment, name) for name in edits.PLAN if name not in data}
         whole["arms"] = [_BLANK_ARM | arm for arm in whole["arms"]]
         listed = whole["buckets"] or [msgspec.to_builtins(buckets.DEFAULT)]
         whole["buckets"] = [
@@ -74,7 +78,7 @@ def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
     else:
         experiment = experiments.experiment_create(project=project, data=spec, actor=actor)
     # A rollout is a later decision than the document's.
-    if state in _STATES and experiment.state not in (state, Experiment.State.ROLLED_OUT):
+    if state in _STATES and experiment.state != state and not rollout_of(experiment):
         if experiment.state == Experiment.State.DRAFT:
             lifecycle.experiment_start(experiment=experiment, actor=actor)
         _STATES[state](experiment=experiment, actor=actor)

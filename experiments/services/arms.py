@@ -10,6 +10,7 @@ from experiments.measuring.series import categories_changed
 from experiments.models import Arm, Experiment
 from experiments.notices import notify
 from experiments.publishing import publish
+from experiments.services.edits import check_sticky_arms
 from experiments.services.errors import Conflict, Refused
 from experiments.services.locking import lock_live
 from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
@@ -42,6 +43,8 @@ def write_arms(experiment: Experiment, specs: list[ArmSpec]) -> list[tuple[str, 
     for index, spec in enumerate(specs):
         if spec.pinned is True and experiment.sticky:
             raise Refused(f"arms[{index}].pinned", "Only a per-request experiment can pin an arm.")
+    if experiment.sticky and experiment.kind == Experiment.Kind.LIVE:
+        check_sticky_arms(experiment, specs)
     params = {"owner": experiment.pk, "now": timezone.now()}
     params["revision"] = experiment.arms_revision + 1
     changed = upsert(
@@ -111,8 +114,8 @@ def arms_expire() -> None:
             mine = expired.filter(experiment=experiment)
             live = experiment.arms.filter(withdrawn_at=None)
             revision = experiment.revise_arms()
-            if experiment.sticky and not live.exclude(pk__in=mine).exists():
-                # Somebody must be served, so the first arm outlives its date.
-                live.filter(pk__in=live.values("pk")[:1]).update(expires_at=None, revision=revision)
+            if experiment.sticky:
+                # A pause or a stop serves the control, so that outlives any date.
+                mine.filter(pk__in=live.values("pk")[:1]).update(expires_at=None, revision=revision)
             mine.update(withdrawn_at=timezone.now(), revision=revision)
             publish(experiment)

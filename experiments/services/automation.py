@@ -1,6 +1,7 @@
-"""What happens by itself: rollouts at a verdict, their stages, and their halts."""
+"""What happens by itself: rollouts on the advice, their stages, and their halts."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Literal
 
 import msgspec
 from django.db import transaction
@@ -8,72 +9,90 @@ from django.db.models import Q
 from django.utils import timezone
 
 from experiments.access.audit import SYSTEM
+from experiments.measuring.advice import halt_reason, stage_holdup
 from experiments.measuring.reading import results_of
+from experiments.measuring.results import compute
 from experiments.measuring.shapes import Results
 from experiments.models import Alert, Experiment, Rollout
 from experiments.services.arms import arms_expire
 from experiments.services.errors import Refused
 from experiments.services.locking import lock
-from experiments.services.rollouts import rollout_advance, rollout_halt, rollout_of, rollout_start
+from experiments.services.rollouts import rollout_advance, rollout_halt, rollout_start
 from experiments.services.specs import RolloutSpec
+from experiments.states import Action, actions_of, rollout_of
+
+State = Experiment.State
+SHIP = ("roll_out", "keep_baseline")
 
 
 def act() -> None:
     arms_expire()
-    now = timezone.now()
-    decided = Q(state=Experiment.State.RUNNING, auto_rollout__isnull=False, rollouts=None)
-    decided &= Q(phase__result__summary__headline__verdict__in=("better", "worse"))
-    watched = Q(phase__rollout__state__in=(Rollout.State.ACTIVE, Rollout.State.COMPLETE))
-    watched &= Q(phase__result__summary__alarm=True) | Q(phase__rollout__next_stage_at__lte=now)
-    for experiment in Experiment.objects.filter(decided | watched):
+    advised = Q(state=State.RUNNING, auto_rollout__isnull=False)
+    advised &= Q(phase__result__summary__headline__advice__in=SHIP)
+    watched = Q(state=State.ROLLED_OUT)
+    watched &= Q(phase__rollout__state__in=(Rollout.State.ACTIVE, Rollout.State.COMPLETE))
+    watched &= Q(phase__result__summary__alarm=True) | Q(
+        phase__rollout__next_stage_at__lte=timezone.now()
+    )
+    for experiment in Experiment.objects.filter(advised | watched):
+        if (action := _due(experiment)[0]) is None:
+            continue
+        if action != "halt":
+            # Stored results may be half a minute old, and traffic must not be moved on those.
+            compute(experiment.phase_id or 0)
         try:
-            with transaction.atomic():
-                lock(experiment)
-                _act_on(experiment)
+            _take_action(experiment)
         except Refused as error:
             message = f"The automatic rollout could not start: {error.message}"
             defaults = {"kind": Alert.Kind.ROLLOUT, "message": message}
-            Alert.objects.get_or_create(experiment=experiment, key="refused", defaults=defaults)
+            key = f"refused:{experiment.phase_id}"
+            Alert.objects.get_or_create(experiment=experiment, key=key, defaults=defaults)
 
 
-def _act_on(experiment: Experiment) -> None:
-    now, rollout = timezone.now(), rollout_of(experiment)
-    results = results_of(experiment, experiment.phase)
+def action_for(
+    experiment: Experiment, rollout: Rollout | None, results: Results, now: datetime
+) -> Literal["roll_out", "advance", "halt"] | None:
+    """What the results of the test, or of the rollout's present stage, call for."""
     if rollout is None:
-        waited = now - (experiment.started_at or now) >= timedelta(seconds=experiment.min_duration)
-        if waited and experiment.state == Experiment.State.RUNNING and experiment.auto_rollout:
-            _roll_out_winner(experiment, results)
-    elif rollout.state != Rollout.State.HALTED and (reason := trouble(results)):
-        rollout_halt(experiment=experiment, rollout=rollout, reason=reason)
-    elif rollout.next_stage_at and rollout.next_stage_at <= now and _checked(results, rollout):
-        rollout_advance(experiment=experiment, actor=SYSTEM)
+        least = timedelta(seconds=experiment.min_duration)
+        waited = results.ended or now - (experiment.started_at or now) >= least
+        advised = results.headline.advice in SHIP and not results.error
+        return "roll_out" if experiment.auto_rollout is not None and waited and advised else None
+    if halt_reason(results):
+        return "halt"
+    is_over = rollout.next_stage_at and results.as_of and results.as_of >= rollout.next_stage_at
+    return "advance" if is_over and not stage_holdup(results) else None
 
 
-def _checked(results: Results, rollout: Rollout) -> bool:
-    """A stage does not end while its guardrails cannot be computed or are far behind."""
-    if results.error or results.building or not results.as_of or not rollout.next_stage_at:
-        return False
-    return results.as_of >= rollout.next_stage_at
+def _due(experiment: Experiment) -> tuple[Action | None, Results]:
+    results = results_of(experiment, experiment.phase)
+    action = action_for(experiment, rollout_of(experiment), results, timezone.now())
+    if action == "roll_out":
+        # It acts once in a run, so an undo stands. And a paused test is switched off.
+        acted = experiment.run_phases().exclude(rollout=None).exists()
+        return (None if acted or experiment.state != State.RUNNING else action), results
+    return (action if action and action in actions_of(experiment) else None), results
 
 
-def _roll_out_winner(experiment: Experiment, results: Results) -> None:
+@transaction.atomic
+def _take_action(experiment: Experiment) -> None:
+    lock(experiment)
+    (action, results), rollout = _due(experiment), rollout_of(experiment)
+    if action == "roll_out":
+        _roll_out(experiment, results)
+    elif action == "advance" and rollout:
+        rollout_advance(experiment=experiment, actor=SYSTEM, stage=rollout.stage + 1)
+    elif action == "halt" and rollout:
+        rollout_halt(experiment=experiment, rollout=rollout, reason=halt_reason(results) or "")
+
+
+def _roll_out(experiment: Experiment, results: Results) -> None:
     headline = results.headline
-    if headline.winner is None or trouble(results, headline.winner) or results.building:
-        return
-    winner = {"bucket" if headline.between == "buckets" else "arm": headline.winner}
+    chosen = headline.winner or headline.leader
+    winner = {"bucket" if headline.between == "buckets" else "arm": chosen}
     spec = msgspec.convert((experiment.auto_rollout or {}) | winner, RolloutSpec)
     rollout = rollout_start(experiment=experiment, spec=spec, actor=SYSTEM)
-    message = f"{headline.winner} is being rolled out. {headline.sentence}"
+    message = f"{chosen} is being rolled out. {headline.sentence}"
     Alert.objects.create(
         experiment=experiment, kind=Alert.Kind.ROLLOUT, key=f"started:{rollout.pk}", message=message
     )
-
-
-def trouble(results: Results, variant: str | None = None) -> str | None:
-    """Why traffic should not be moved, if there is a reason."""
-    if results.srm.alarm:
-        return "The numbers of units do not fit the split."
-    for one in results.comparisons:
-        if one.role == "guardrail" and one.verdict == "worse" and variant in (None, one.variant):
-            return f"The guardrail {one.metric} got worse."
-    return None

@@ -13,6 +13,7 @@ from allocation.spec import related
 from experiments.access.audit import Actor, audit
 from experiments.learning.current import policy_of
 from experiments.models import Bucket, Experiment, Metric, PolicyModel
+from experiments.services.edits import first_with_units
 from experiments.services.errors import Conflict, Refused, require_distinct
 from experiments.services.locking import lock_live
 from experiments.services.specs import BucketSpec
@@ -28,6 +29,11 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
     unset = sum(spec.share is None for spec in specs)
     if given > 1.011 or (not unset and given < 0.989):
         raise Refused("buckets", f"The shares must add up to 1, not {given:g}.")
+    left, scale = 1 - given, 1.0
+    if unset and given >= 0.989:
+        # Nothing is left, so the others make room for an even share each.
+        left = unset / (unset + sum(bool(spec.share) for spec in specs))
+        scale = (1 - left) / given
     stored = dict(experiment.buckets.values_list("key", "policy"))
     recalls = dict(experiment.buckets.values_list("key", "recall"))
     arms = list(experiment.arms.values_list("key", flat=True))
@@ -40,7 +46,7 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
             raise Refused(f"buckets[{index}].policy.{error.field}", error.message) from None
         if experiment.local and policy["name"] != "fixed":
             raise Refused("local", "Only an experiment whose buckets are all fixed can be local.")
-        share = max(1 - given, 0) / unset if spec.share is None else spec.share
+        share = left / unset if spec.share is None else spec.share * scale
         recall = recalls.get(spec.key)
         if spec.recall is not msgspec.UNSET:
             recall = _recall(spec.recall, f"buckets[{index}].recall")
@@ -76,6 +82,7 @@ def check_reward(experiment: Experiment, buckets: list[dict[str, Any]], kind: st
 
 
 def store(experiment: Experiment, resolved: list[dict[str, Any]]) -> None:
+    experiment.buckets.exclude(key__in=[fields["key"] for fields in resolved]).delete()
     stored = {bucket.key: bucket for bucket in experiment.buckets.all()}
     if list(stored) != [fields["key"] for fields in resolved[: len(stored)]]:
         experiment.buckets.all().delete()
@@ -87,6 +94,10 @@ def store(experiment: Experiment, resolved: list[dict[str, Any]]) -> None:
         )
         if old and old.policy != bucket.policy and experiment.started_at:
             _relearn(bucket)
+            replaced = len(resolved) > 1 and old.policy["name"] != bucket.policy["name"]
+            if replaced and first_with_units(experiment.run_phases(), "bucket", [bucket.key]):
+                bucket.replaced_in_run = experiment.run
+                bucket.save(update_fields=["replaced_in_run"])
 
 
 def _relearn(bucket: Bucket, **fields: Any) -> None:

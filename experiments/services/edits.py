@@ -1,27 +1,40 @@
 """The edits that would corrupt the results of an experiment that has started."""
 
+from datetime import timedelta
 from typing import Any
 
-from experiments.models import Experiment
-from experiments.services.errors import Conflict
-from experiments.services.specs import ExperimentSpec
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec import UNSET
 
-_PLAN = "Verdicts are valid only if the test is planned before its data is seen."
+from experiments import sql
+from experiments.measuring.reading import results_of
+from experiments.models import Experiment, Phase
+from experiments.services.errors import Conflict, NeedsRestart, Refused
+from experiments.services.specs import ArmSpec, ExperimentSpec
+
 FROZEN = {
     "mode": "Units were enrolled under this mode.",
     "local": "SDKs would disagree with the stored assignments.",
     "layer": "Its units could then be in two experiments of one layer.",
-    **dict.fromkeys(("method", "min_effect", "confidence", "planned_units", "cuped"), _PLAN),
 }
+PLAN = ("method", "min_effect", "confidence", "planned_units", "planned_days", "cuped")
+_PLANNED = "Verdicts are valid only if the test is planned before its data is seen."
 _LOCAL = "SDKs assign a local experiment from its split and targeting alone."
 # All that an import or a holdout lets anyone change.
 DESCRIPTIVE = {"key", "name", "description", "notes", "metrics"}
+# An end time this recent means now. An older one is sooner a slip, which could ship a leader.
+JUST_NOW = timedelta(minutes=5)
 
 
-def check(experiment: Experiment, old: dict[str, Any], new: dict[str, Any]) -> None:
+def check(
+    experiment: Experiment, old: dict[str, Any], new: dict[str, Any], *, restarting: bool
+) -> None:
+    """Refuse a change of settings that the results so far could not survive."""
     changed = {name for name in new if old[name] != new[name]}
     frozen = FROZEN | (dict.fromkeys(("buckets", "targeting"), _LOCAL) if old["local"] else {})
-    if experiment.kind != Experiment.Kind.LIVE:
+    is_live = experiment.kind == Experiment.Kind.LIVE
+    if not is_live:
         frozen = dict.fromkeys(new.keys() - DESCRIPTIVE, "It describes how the data came about.")
     for name in sorted(changed & frozen.keys()):
         raise _frozen(name, frozen[name])
@@ -29,12 +42,101 @@ def check(experiment: Experiment, old: dict[str, Any], new: dict[str, Any]) -> N
         raise Conflict(
             "traffic", "A local experiment's traffic may only rise, or units would leave."
         )
-    keys = [[bucket["key"] for bucket in side["buckets"]] for side in (old, new)]
-    if keys[0] != keys[1][: len(keys[0])]:
+    if "ends_at" in changed and new["ends_at"]:
+        earliest = max(timezone.now() - JUST_NOW, experiment.started_at or timezone.now())
+        if new["ends_at"] < earliest:
+            raise Refused("ends_at", "That time has passed.")
+    _check_buckets(experiment, *([b["key"] for b in side["buckets"]] for side in (old, new)))
+    if restarting:
+        return
+    # A fixed horizon has one look, and its time must not be chosen by the data.
+    plan = {*PLAN, "ends_at"} if old["method"] == "fixed_horizon" else set(PLAN)
+    for name in sorted(changed & plan):
+        raise NeedsRestart(name, f"This cannot change during a run. {_PLANNED} Restart it instead.")
+    free = {"name": "", "margin": 0}
+    if old["metrics"][0] | free != new["metrics"][0] | free:
+        message = f"The primary metric cannot change during a run. {_PLANNED}"
+        if is_live:
+            raise NeedsRestart("metrics[0]", f"{message} Restart it instead.")
+        raise Conflict("metrics[0]", message)
+
+
+def warnings_of(experiment: Experiment, data: dict[str, Any]) -> list[str]:
+    """What an edit that is allowed would do to the results, for a person to confirm first."""
+    results = results_of(experiment)
+    if "buckets" not in data or not any(one.units for one in results.buckets):
+        return []
+    stored = dict(experiment.buckets.values_list("key", "policy__name"))
+    wanted = {one["key"]: one["policy"]["name"] for one in data["buckets"]}
+    found = [
+        f"The results of {key} will mix two policies, so it will not be advised or rolled out by "
+        "itself. Restart to test the new policy."
+        for key in stored
+        if len(wanted) > 1 and wanted.get(key, stored[key]) != stored[key]
+    ]
+    if wanted.keys() - stored.keys() and results.headline.between == "arms":
+        found.append(
+            "With a second bucket, the verdict on top compares buckets and starts from nothing. "
+            "The comparison of arms stays under Metrics. The bucket can go while it is empty."
+        )
+    elif wanted.keys() - stored.keys() and results.headline.winner:
+        found.append("A new bucket takes users from the others, and widens every interval.")
+    return found
+
+
+def _check_buckets(experiment: Experiment, old: list[str], new: list[str]) -> None:
+    """Any but the baseline may go while it is empty. The rest keep their order."""
+    gone = [key for key in old[1:] if key not in new]
+    kept = [key for key in old if key not in gone]
+    in_use = gone and (
+        experiment.rollouts.filter(bucket__in=gone).exists()
+        or first_with_units(experiment.phases.all(), "bucket", gone)
+    )
+    if in_use or kept != new[: len(kept)]:
         message = "Buckets with units cannot be removed, renamed or reordered. Set a share to 0."
         raise Conflict("buckets", message)
-    if old["metrics"][0] | {"name": ""} != new["metrics"][0] | {"name": ""}:
-        raise Conflict("metrics[0]", f"The primary metric cannot change after the start. {_PLAN}")
+
+
+def first_with_units(phases: QuerySet[Phase], column: str, keys: list[str]) -> str | None:
+    """One of these buckets or arms that a unit has been enrolled in, if there is one."""
+    found: str | None = sql.value(
+        f"""SELECT {column} FROM exposure
+            WHERE phase_id + 0 = ANY(%(phases)s) AND {column} = ANY(%(keys)s) LIMIT 1""",
+        {"phases": list(phases.values_list("pk", flat=True)), "keys": keys},
+    )
+    return found
+
+
+def check_sticky_arms(experiment: Experiment, specs: list[ArmSpec]) -> None:
+    """Keep what a sticky test's units were given: their payloads, and the control."""
+    stored = {arm.key: arm for arm in experiment.arms.filter(key__in=[s.key for s in specs])}
+    control = experiment.arms.first()
+    rewritten = {}
+    for index, spec in enumerate(specs):
+        old = stored.get(spec.key)
+        if old == control and (control or index == 0):
+            was = (bool(old.withdrawn_at), old.expires_at) if old else (False, None)
+            for name, before in zip(("withdrawn", "expires_at"), was, strict=True):
+                if getattr(spec, name) not in (UNSET, None, False, before):
+                    message = "The control cannot be withdrawn: it is what a pause or stop serves."
+                    raise Conflict(f"arms[{index}].{name}", message)
+        if old and spec.payload is not UNSET and not _same_json(spec.payload, old.payload):
+            rewritten[spec.key] = index
+    if rewritten and (key := first_with_units(experiment.run_phases(), "arm", list(rewritten))):
+        raise NeedsRestart(
+            f"arms[{rewritten[key]}].payload",
+            f"Users have been given {key!r}, and its results are about that payload. "
+            "Restart the experiment with the new one, or add it as a new arm.",
+        )
+
+
+def _same_json(a: Any, b: Any) -> bool:
+    """To Python alone, `true` equals `1`."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same_json(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_same_json, a, b))
+    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
 def check_mode(experiment: Experiment, spec: ExperimentSpec) -> None:

@@ -26,6 +26,10 @@ class Conflict(Refused):
     status = 409
 
 
+class NeedsRestart(Conflict):
+    """It would corrupt this run's results, and a restart can take it."""
+
+
 def parse(data: object, kind: type[T]) -> T:
     """JSON, as bytes or as plain values, checked against `kind` and safe to store."""
     try:

@@ -1,13 +1,13 @@
 """Bots and staff: served as usual, and left out of every result, also after the fact."""
 
 from django.db import transaction
+from django.db.models import Q
 
 from experiments.access.audit import Actor, audit
-from experiments.measuring.series import refresh
+from experiments.measuring.series import recount
 from experiments.models import Exclusion, Phase, Project
 from experiments.services.errors import Refused
 from experiments.services.specs import ExclusionSpec
-from experiments.touches import touch
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.targeting import RuleError, compile_rule
 
@@ -39,12 +39,8 @@ def exclusion_remove(*, exclusion: Exclusion, actor: Actor) -> None:
 
 def _recount(exclusion: Exclusion) -> dict[str, object]:
     """Queue the affected units, and return the exclusion for the audit log."""
-    phases = Phase.objects.filter(
-        experiment__project=exclusion.project, experiment__archived_at=None
-    )
-    if exclusion.unit:
-        for pk in phases.values_list("pk", flat=True):
-            touch([exclusion.unit], phase_id=pk)
-    else:
-        refresh(phases)
+    # An archived experiment that counts no more catches up when it is brought back.
+    current = Q(experiment__archived_at=None) | Q(measuring=True)
+    phases = Phase.objects.filter(current, experiment__project=exclusion.project)
+    recount(phases, [exclusion.unit] if exclusion.unit else None)
     return {"unit": exclusion.unit, "rule": exclusion.rule, "note": exclusion.note}

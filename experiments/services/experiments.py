@@ -1,10 +1,12 @@
 """Creating, editing, cloning and deleting experiments."""
 
 import re
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from experiments.access.audit import Actor, audit
 from experiments.items.uses import embedding_changed
@@ -16,7 +18,7 @@ from experiments.ranking.targets import check_rankers
 from experiments.services import buckets, edits, layers, metrics
 from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
 from experiments.services.errors import Conflict, Refused, parse
-from experiments.services.locking import lock, require_state
+from experiments.services.locking import lock, state_after
 from experiments.services.specs import MAX_ARMS, ExperimentSpec
 from experiments.services.stages import stages_of
 from experiments.services.upsert import keys_of
@@ -57,8 +59,13 @@ def experiment_create(
 
 
 @transaction.atomic
-def experiment_update(*, experiment: Experiment, data: dict[str, Any], actor: Actor) -> bool:
-    """Change the fields that `data` names. False if they were so already."""
+def experiment_update(
+    *, experiment: Experiment, data: dict[str, Any], actor: Actor, restarting: bool = False
+) -> bool:
+    """Change the fields that `data` names. False if they were so already.
+
+    While `restarting` there are no results to corrupt, so the plan may change too.
+    """
     lock(experiment)
     old, before, revision = settings_of(experiment), _audited(experiment), experiment.arms_revision
     spec = parse(old | {"arms": []} | data, ExperimentSpec)
@@ -66,7 +73,7 @@ def experiment_update(*, experiment: Experiment, data: dict[str, Any], actor: Ac
         edits.check_arms(experiment, keys_of("arms", spec.arms))
     _write(experiment, spec, with_arms="arms" in data)
     if experiment.started_at:
-        edits.check(experiment, old, settings_of(experiment))
+        edits.check(experiment, old, settings_of(experiment), restarting=restarting)
     after = _audited(experiment)
     if before == after and (not experiment.started_at or revision == experiment.arms_revision):
         return False
@@ -75,7 +82,7 @@ def experiment_update(*, experiment: Experiment, data: dict[str, Any], actor: Ac
     )
     if experiment.kind == Experiment.Kind.LIVE:
         publish(experiment)
-    wake(experiment.phases.filter(rollout=None) | experiment.phases.filter(measuring=True))
+    wake(experiment.run_phases().filter(rollout=None) | experiment.phases.filter(measuring=True))
     return True
 
 
@@ -99,7 +106,9 @@ def _write(experiment: Experiment, spec: ExperimentSpec, *, with_arms: bool) -> 
     if embedded and spec.embedding and not embeddings.filter(key=spec.embedding).exists():
         raise Refused("embedding", f"The project has no embedding {spec.embedding!r}.")
     for name in PLAIN:
-        setattr(experiment, name, msgspec.to_builtins(getattr(spec, name)))
+        setattr(
+            experiment, name, msgspec.to_builtins(getattr(spec, name), builtin_types=[datetime])
+        )
     experiment.targeting = experiment.targeting or None
     layers.place(experiment, spec.layer)
     try:
@@ -136,6 +145,9 @@ def _check_settings(spec: ExperimentSpec) -> None:
         raise Refused("key", "Use letters, digits and _ . : - and start with a letter or digit.")
     if spec.local and spec.mode != "sticky":
         raise Refused("local", "Only a sticky experiment can be local.")
+    if spec.local and spec.ends_at:
+        message = "SDKs cannot tell new units from enrolled ones, so a local test cannot have one."
+        raise Refused("ends_at", message)
     try:
         compile_rule(spec.targeting)
     except RuleError as error:
@@ -155,15 +167,25 @@ def clone_of(experiment: Experiment, key: str) -> dict[str, Any]:
         key__in={*named, *experiment.overrides.values()}
     )
     data["arms"] = [arm_fields(arm) for arm in arms[:MAX_ARMS]]
+    if experiment.sticky and data["arms"]:
+        data["arms"][0] |= {"withdrawn": False, "expires_at": None}
+    data["ends_at"] = next_end(experiment)
     data["name"] = experiment.name and f"{experiment.name[:190]} (copy)"
     return data
+
+
+def next_end(experiment: Experiment) -> datetime | None:
+    """The end time of a run that begins now and lasts as long as this one."""
+    if experiment.ends_at is None or experiment.started_at is None:
+        return experiment.ends_at
+    return timezone.now() + (experiment.ends_at - experiment.started_at)
 
 
 @transaction.atomic
 def experiment_delete(*, experiment: Experiment, actor: Actor) -> None:
     """Only a draft, which has no data. Anything else can be archived."""
     lock(experiment)
-    require_state(experiment, "deleted", Experiment.State.DRAFT)
+    state_after(experiment, "delete")
     audit(
         actor=actor, action="experiment.deleted", experiment=experiment, before=_audited(experiment)
     )

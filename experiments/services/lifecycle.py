@@ -5,14 +5,15 @@ from django.utils import timezone
 
 from experiments.access.audit import Actor, audit
 from experiments.archive.spans import require_logs
-from experiments.measuring.series import rebuild
-from experiments.models import Experiment, Project
+from experiments.measuring.series import rebuild, recount
+from experiments.models import Experiment, Project, Rollout
 from experiments.notices import notify
 from experiments.publishing import phase_begin, publish
 from experiments.services.errors import Conflict
 from experiments.services.experiments import experiment_create
-from experiments.services.locking import lock, lock_live, require_state
+from experiments.services.locking import lock, state_after
 from experiments.services.specs import HoldoutSpec
+from experiments.states import rollout_of
 
 State = Experiment.State
 
@@ -34,38 +35,47 @@ def set_state(
 
 @transaction.atomic
 def experiment_start(*, experiment: Experiment, actor: Actor) -> None:
-    """Start a draft, or resume a paused experiment with the arms that its units had."""
+    """Start a draft, or resume a paused test or rollout as it was."""
     lock(experiment)
-    if experiment.state == State.RUNNING:
+    if (state := state_after(experiment, "start")) == experiment.state:
         return
-    require_state(experiment, "started", State.DRAFT, State.PAUSED)
     if experiment.archived_at:
         raise Conflict("state", "Take the experiment out of the archive first.")
-    if experiment.started_at:
-        set_state(experiment, State.RUNNING, "experiment.resumed", actor)
+    now = timezone.now()
+    if experiment.phase:
+        if (rollout := experiment.phase.rollout) and rollout.next_stage_at:
+            # A stage is watched for its whole length, so the pause is added to it.
+            rollout.next_stage_at += now - experiment.phase.switches[-1]
+            rollout.save(update_fields=["next_stage_at"])
+        set_state(experiment, state, "experiment.resumed", actor)
         publish(experiment)
+    elif experiment.ends_at and experiment.ends_at <= now:
+        raise Conflict("ends_at", "Its end time has passed. Set a later one, or none.")
     else:
-        experiment.started_at = timezone.now()
-        set_state(experiment, State.RUNNING, "experiment.started", actor)
+        experiment.started_at = now
+        set_state(experiment, state, "experiment.started", actor)
         phase_begin(experiment)
 
 
 @transaction.atomic
 def experiment_pause(*, experiment: Experiment, actor: Actor) -> None:
-    lock_live(experiment)
-    if experiment.state != State.PAUSED:
-        require_state(experiment, "paused", State.RUNNING)
-        set_state(experiment, State.PAUSED, "experiment.paused", actor)
+    """The off switch of a test or a rollout: everyone gets the control until it is resumed."""
+    lock(experiment)
+    if (state := state_after(experiment, "pause")) != experiment.state:
+        unarchive(experiment)
+        set_state(experiment, state, "experiment.paused", actor)
         publish(experiment)
 
 
 @transaction.atomic
 def experiment_stop(*, experiment: Experiment, actor: Actor) -> None:
+    """Give everyone the control for good."""
     lock(experiment)
-    if experiment.state != State.STOPPED:
-        require_state(experiment, "stopped", State.RUNNING, State.PAUSED)
+    if (state := state_after(experiment, "stop")) != experiment.state:
+        if (rollout := rollout_of(experiment)) and rollout.state != Rollout.State.HALTED:
+            rollout.close(Rollout.State.STOPPED)
         experiment.stopped_at = timezone.now()
-        set_state(experiment, State.STOPPED, "experiment.stopped", actor)
+        set_state(experiment, state, "experiment.stopped", actor)
         publish(experiment)
         if experiment.kind == Experiment.Kind.HOLDOUT:
             _republish_all(experiment.project)
@@ -78,8 +88,10 @@ def experiment_archive(*, experiment: Experiment, actor: Actor, archived: bool =
     if archived == bool(experiment.archived_at):
         return
     if archived:
-        require_state(experiment, "archived", State.DRAFT, State.STOPPED, State.ROLLED_OUT)
-    experiment.archived_at = timezone.now() if archived else None
+        state_after(experiment, "archive")
+        experiment.archived_at = timezone.now()
+    else:
+        unarchive(experiment)
     experiment.save()
     action = "experiment.archived" if archived else "experiment.unarchived"
     audit(
@@ -89,6 +101,16 @@ def experiment_archive(*, experiment: Experiment, actor: Actor, archived: bool =
         before={"archived": not archived},
         after={"archived": archived},
     )
+
+
+def unarchive(experiment: Experiment) -> None:
+    """Show it again, under the exclusions that it missed. The caller saves it."""
+    if since := experiment.archived_at:
+        if experiment.project.changes.filter(
+            action__startswith="exclusion.", at__gte=since
+        ).exists():
+            recount(experiment.phases.all())
+        experiment.archived_at = None
 
 
 @transaction.atomic

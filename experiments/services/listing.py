@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Collate
 
-from experiments.models import Project, Result
+from experiments.models import Arm, Project, Result
 
 
 def search(
@@ -15,6 +16,15 @@ def search(
     for word in words.replace("\0", "").split()[:10]:
         texts = ("key", "name", "description", "notes")
         found = found.filter(Q.create([(f"{f}__icontains", word) for f in texts], Q.OR))
-    stored = Result.objects.filter(phase__experiment=OuterRef("pk"), phase__rollout=None)
+    stored = Result.objects.filter(
+        phase__experiment=OuterRef("pk"), phase__run=OuterRef("run"), phase__rollout=None
+    )
+    winner = Arm.objects.filter(
+        experiment=OuterRef("pk"), key=Collate(OuterRef("phase__rollout__arm"), "C")
+    )
     found = found.filter(state=state) if state else found
-    return found.annotate(summary=Subquery(stored.values("summary"))).order_by("-id")
+    found = found.select_related("phase__rollout").order_by("-id")
+    return found.annotate(
+        summary=Subquery(stored.values("summary")),
+        winner_withdrawn=Exists(winner.exclude(withdrawn_at=None)),
+    )

@@ -1,7 +1,21 @@
-"""Changes to one experiment take turns."""
+"""Changes to one experiment take turns, and follow its lifecycle."""
 
 from experiments.models import Experiment
 from experiments.services.errors import Conflict
+from experiments.states import FOR_EVERY_KIND, LIFECYCLE, Action, status_of
+
+_DOING: dict[Action, str] = {
+    "start": "be started",
+    "pause": "be paused",
+    "stop": "be stopped",
+    "restart": "be restarted",
+    "roll_out": "be rolled out",
+    "advance": "go to a next stage",
+    "halt": "be halted",
+    "undo": "have a rollout undone",
+    "archive": "be archived",
+    "delete": "be deleted",
+}
 
 
 def lock(experiment: Experiment) -> None:
@@ -11,12 +25,23 @@ def lock(experiment: Experiment) -> None:
 
 def lock_live(experiment: Experiment) -> None:
     lock(experiment)
+    _require_live(experiment)
+
+
+def state_after(experiment: Experiment, action: Action) -> str:
+    """The state that this action leads a locked experiment to. Refuses one that it cannot take."""
+    if action not in FOR_EVERY_KIND:
+        _require_live(experiment)
+    status = status_of(experiment)
+    row = LIFECYCLE[status]
+    if action not in row.actions:
+        label = row.label.lower()
+        final = " A stop is final, so clone it instead." if status == "stopped" else ""
+        raise Conflict("state", f'It cannot {_DOING[action]} in the status "{label}".{final}')
+    return row.actions[action]
+
+
+def _require_live(experiment: Experiment) -> None:
     if experiment.kind != Experiment.Kind.LIVE:
         what = "holdout" if experiment.kind == Experiment.Kind.HOLDOUT else "imported experiment"
         raise Conflict("kind", f"That cannot be done to this {what}.")
-
-
-def require_state(experiment: Experiment, doing: str, *states: str) -> None:
-    if experiment.state not in states:
-        state = experiment.get_state_display().lower()
-        raise Conflict("state", f"An experiment cannot be {doing} while it is {state}.")

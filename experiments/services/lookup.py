@@ -9,9 +9,12 @@ from msgspec import Struct
 from experiments import sql
 from experiments.archive.spans import logs_gone
 from experiments.measuring.scope import Standing, alias_groups
-from experiments.models import Experiment
+from experiments.models import Experiment, Phase
 from experiments.services.errors import Refused, parse
 from experiments.serving.configs import config_of
+from experiments.serving.enrolling import stored_answer
+from experiments.serving.exposure_log import Exposure
+from experiments.states import status_of
 from manyarms_sdk.enrolment import Plan
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.targeting import describe_rule
@@ -22,6 +25,7 @@ WHY = {
     "enrolled": "It was enrolled, and keeps what it was given.",
     "not_enrolled": "It has not asked yet. If it did now, it would be enrolled with this.",
     "not_running": "The experiment is not running, so everyone gets the control.",
+    "ended": "The test had ended before it asked, so it gets the control.",
     "targeting": "With these attributes it is outside the targeting, which is: {targeting}.",
     "traffic": "It is outside the share of traffic that is enrolled.",
     "layer": "It belongs to another slice of the layer.",
@@ -84,7 +88,7 @@ def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
            ORDER BY at, unit LIMIT 1""",
         params | {"excluded": int(Standing.EXCLUDED)},
     )
-    found = _answer(experiment, unit, given, stored[0][:3] if stored else None)
+    found = _answer(experiment, unit, ids, given, stored[0][:3] if stored else None)
     found.ids = ids
     if experiment.phase and logs_gone(experiment.phase):
         found.logs_archived = True
@@ -104,7 +108,11 @@ def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
 
 
 def _answer(
-    experiment: Experiment, unit: str, attributes: dict[str, Any], stored: tuple[Any, ...] | None
+    experiment: Experiment,
+    unit: str,
+    ids: list[str],
+    attributes: dict[str, Any],
+    stored: tuple[Any, ...] | None,
 ) -> Lookup:
     if experiment.kind != Experiment.Kind.LIVE:
         bucket, arm, probability = stored or (None, None, None)
@@ -119,23 +127,37 @@ def _answer(
             arm=arm,
             probability=probability,
         )
-    plan = Plan(config_of(experiment))
-    forced = plan.forced(unit)
-    if forced is None and stored:
-        answer = plan.stored(*stored)
+    plan, status = Plan(config_of(experiment)), status_of(experiment)
+    moved, why = False, ""
+    if forced := plan.forced(unit):
+        answer = forced.assignment
+    elif stored:
+        row = Exposure(unit, 0, None, None, stored[0], stored[1] or "", stored[2])
+        answer, moved = stored_answer(plan, row)[0], row.bucket == Phase.MOVED
+    elif status == "ended":
+        answer, why = plan.refusal("not_running"), WHY["ended"]
     else:
-        answer = (forced or plan.draw(unit, attributes)).assignment
+        drawn = plan.draw(unit, attributes, targeted=_in_test(experiment, ids))
+        answer, moved = drawn.assignment, drawn.moved
     reason = "not_enrolled" if answer.enrolled and not stored else answer.reason
-    side = "moved to the winner" if forced and forced.moved else "still on the baseline"
+    side = "moved to the winner" if moved else "on the baseline"
+    why = why or WHY[reason].format(targeting=describe_rule(experiment.targeting), side=side)
     return Lookup(
         unit=unit,
         ids=[],
         reason=reason,
-        explanation=WHY[reason].format(targeting=describe_rule(experiment.targeting), side=side),
+        explanation=why,
         bucket=answer.bucket,
-        arm=stored[1] if stored and reason == "rollout" and experiment.sticky else answer.arm,
+        arm=answer.arm,
         probability=answer.probability,
     )
+
+
+def _in_test(experiment: Experiment, ids: list[str]) -> bool:
+    """Whether the test enrolled the unit, so that its rollout reaches it."""
+    test = experiment.run_phases().get(rollout=None)
+    query = "SELECT true FROM exposure WHERE unit = ANY(%(ids)s) AND phase_id = %(phase)s LIMIT 1"
+    return bool(sql.value(query, {"ids": ids, "phase": test.pk}))
 
 
 def first_traffic(experiment: Experiment) -> tuple[bool, bool]:

@@ -14,6 +14,7 @@ from manyarms_sdk.limits import MAX_VALUE
 
 Kind = Metric.Kind
 DAY = 86400
+MARGIN = 0.1
 FIELDS = MetricFields.__struct_fields__
 DEFAULT = MetricSpec(key="ctr", kind="ctr", event="click")
 # The kinds that each optional field means something for.
@@ -62,7 +63,11 @@ def checked(spec: MetricFields, path: str, *, sticky: bool = True) -> dict[str, 
         raise Refused(path + "start_seconds", "It must be less than window_seconds.")
     for index, condition in enumerate(spec.filters):
         _check_filter(condition, f"{path}filters[{index}]")
-    return fields | {"window_seconds": window, "start_seconds": start}
+    return fields | {
+        "window_seconds": window,
+        "start_seconds": start,
+        "margin": spec.margin or MARGIN,
+    }
 
 
 def _check_filter(condition: Filter, path: str) -> None:
@@ -106,9 +111,9 @@ def _copy_of_saved(experiment: Experiment, spec: MetricSpec, path: str) -> dict[
     saved = SavedMetric.objects.filter(project_id=experiment.project_id, key=spec.saved).first()
     if saved is None:
         raise Refused(path + "saved", f"There is no saved metric {spec.saved!r}.")
-    if spec != MetricSpec(saved=spec.saved, role=spec.role, key=spec.key):
-        raise Refused(path + "saved", "With a saved metric, give only its role and key.")
-    return fields_of(saved) | {"key": spec.key or saved.key}
+    if spec != MetricSpec(saved=spec.saved, role=spec.role, key=spec.key, margin=spec.margin):
+        raise Refused(path + "saved", "With a saved metric, give only its role, key and margin.")
+    return fields_of(saved) | {"key": spec.key or saved.key, "margin": spec.margin or saved.margin}
 
 
 def store(experiment: Experiment, resolved: list[dict[str, Any]]) -> None:

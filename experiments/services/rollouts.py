@@ -6,37 +6,39 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments.access.audit import SYSTEM, Actor, audit
+from experiments.measuring.advice import objections
+from experiments.measuring.reading import results_of
+from experiments.measuring.series import wake
 from experiments.models import Alert, Experiment, Rollout
 from experiments.publishing import phase_begin, phase_resume
 from experiments.services.errors import Conflict, Refused
-from experiments.services.lifecycle import experiment_archive, set_state
-from experiments.services.locking import lock_live, require_state
+from experiments.services.lifecycle import experiment_archive, set_state, unarchive
+from experiments.services.locking import lock, state_after
 from experiments.services.specs import RolloutSpec
 from experiments.services.stages import stages_of
+from experiments.states import actions_of, rollout_of
 
 State = Experiment.State
-
-
-def rollout_of(experiment: Experiment) -> Rollout | None:
-    """The rollout that is being served."""
-    return experiment.phase.rollout if experiment.phase else None
+# An advance that names no stage and comes this soon after another is taken for a repeat of it.
+REPEAT = timedelta(seconds=10)
 
 
 @transaction.atomic
 def rollout_start(*, experiment: Experiment, spec: RolloutSpec, actor: Actor) -> Rollout:
-    lock_live(experiment)
-    require_state(
-        experiment, "rolled out", State.RUNNING, State.PAUSED, State.STOPPED, State.ROLLED_OUT
-    )
+    """A person may roll out what the advice would not. The audit log says what they overruled."""
+    lock(experiment)
+    state = state_after(experiment, "roll_out")
     if (spec.bucket is None) == (spec.arm is None):
         raise Refused("bucket", "Name the winner: either a bucket or an arm.")
     if spec.bucket and not experiment.buckets.filter(key=spec.bucket).exists():
         raise Refused("bucket", f"There is no bucket {spec.bucket!r}.")
     if spec.arm and not experiment.arms.filter(key=spec.arm, withdrawn_at=None).exists():
         raise Refused("arm", f"There is no live arm {spec.arm!r}.")
-    earlier = rollout_of(experiment)
-    if earlier and earlier.state != Rollout.State.HALTED:
-        raise Conflict("state", f"{str(earlier)!r} is being rolled out. Undo that first.")
+    if (earlier := rollout_of(experiment)) and earlier.state != Rollout.State.HALTED:
+        earlier.close(Rollout.State.UNDONE)
+    results, winner = results_of(experiment), spec.bucket or spec.arm or ""
+    between = "buckets" if spec.bucket else "arms"
+    overruled = [one.message for one in objections(results, between, winner)]
     rollout = Rollout.objects.create(
         experiment=experiment,
         bucket=spec.bucket or "",
@@ -44,28 +46,33 @@ def rollout_start(*, experiment: Experiment, spec: RolloutSpec, actor: Actor) ->
         stages=stages_of(experiment, spec),
         holdback=spec.holdback,
         automatic=actor == SYSTEM,
+        proved=(results.headline.between, results.headline.winner) == (between, winner),
     )
-    set_state(
-        experiment,
-        State.ROLLED_OUT,
-        "rollout.started",
-        actor,
-        winner=str(rollout),
-        stages=rollout.stages,
-    )
+    noted = {"winner": winner, "proved": rollout.proved, "stages": rollout.stages}
+    noted |= {"overruled": overruled} if overruled else {}
+    set_state(experiment, state, "rollout.started", actor, **noted)
     _enter_stage(experiment, rollout, 0)
     return rollout
 
 
 @transaction.atomic
-def rollout_advance(*, experiment: Experiment, actor: Actor) -> None:
-    lock_live(experiment)
+def rollout_advance(*, experiment: Experiment, actor: Actor, stage: int | None = None) -> None:
+    """Go to `stage`, which must be the next. If the rollout is there already, nothing changes."""
+    lock(experiment)
     rollout = rollout_of(experiment)
-    if rollout is None or rollout.state != Rollout.State.ACTIVE:
-        raise Conflict("state", "No rollout has a stage still to come.")
-    before, after = ({"share": rollout.stages[rollout.stage + i]["share"]} for i in (0, 1))
+    if rollout and rollout.stage == stage and "halt" in actions_of(experiment):
+        return
+    state_after(experiment, "advance")
+    assert rollout is not None
+    assert experiment.phase is not None
+    following = rollout.stage + 1
+    if stage is None and rollout.stage and timezone.now() - experiment.phase.started_at < REPEAT:
+        raise Conflict("stage", f"It has only just advanced. To go on, name stage {following}.")
+    if stage not in (None, following):
+        raise Conflict("stage", f"It is at stage {rollout.stage}, so the next is {following}.")
+    before, after = ({"share": rollout.stages[i]["share"]} for i in (rollout.stage, following))
     audit(actor=actor, action="rollout.advanced", experiment=experiment, before=before, after=after)
-    _enter_stage(experiment, rollout, rollout.stage + 1)
+    _enter_stage(experiment, rollout, following)
 
 
 def _enter_stage(experiment: Experiment, rollout: Rollout, index: int) -> None:
@@ -82,15 +89,18 @@ def _enter_stage(experiment: Experiment, rollout: Rollout, index: int) -> None:
 
 def rollout_halt(*, experiment: Experiment, rollout: Rollout, reason: str) -> None:
     """Give everyone the baseline, and tell the owner. The caller has locked the experiment."""
-    rollout.state, rollout.reason, rollout.next_stage_at = Rollout.State.HALTED, reason, None
-    rollout.save()
+    state_after(experiment, "halt")
+    rollout.reason = reason
+    rollout.close(Rollout.State.HALTED)
     before, after = (
         {"share": rollout.stages[rollout.stage]["share"]},
         {"share": 0, "reason": reason},
     )
     audit(actor=SYSTEM, action="rollout.halted", experiment=experiment, before=before, after=after)
-    experiment.archived_at = None
+    unarchive(experiment)
     phase_begin(experiment, rollout, 0.0)
+    # The test's own advice remembers the halt.
+    wake(experiment.run_phases().filter(rollout=None))
     message = f"The rollout of {rollout} was halted, and everyone gets the baseline. {reason}"
     Alert.objects.create(
         experiment=experiment, kind=Alert.Kind.ROLLOUT, key=f"halted:{rollout.pk}", message=message
@@ -100,19 +110,14 @@ def rollout_halt(*, experiment: Experiment, rollout: Rollout, reason: str) -> No
 @transaction.atomic
 def rollout_undo(*, experiment: Experiment, actor: Actor) -> None:
     """Back to the test, with the arms that its units had."""
-    lock_live(experiment)
-    rollout = rollout_of(experiment)
-    if rollout is None:
-        raise Conflict("state", "There is no rollout to undo.")
-    rollout.state, rollout.next_stage_at = Rollout.State.UNDONE, None
-    rollout.save()
+    lock(experiment)
+    state, rollout = state_after(experiment, "undo"), rollout_of(experiment)
+    assert rollout is not None
+    rollout.close(Rollout.State.UNDONE)
     started = experiment.changes.filter(action="rollout.started", before__has_key="state")
     last = started.exclude(before__state=State.ROLLED_OUT).first()
-    experiment.archived_at = None
-    set_state(
-        experiment,
-        last.before["state"] if last and last.before else State.RUNNING,
-        "rollout.undone",
-        actor,
-    )
+    if last and last.before and last.before["state"] != State.RUNNING:
+        state = last.before["state"]  # A test that was switched off is not switched on by this.
+    unarchive(experiment)
+    set_state(experiment, state, "rollout.undone", actor)
     phase_resume(experiment)

@@ -19,6 +19,8 @@ Name = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=20_000)]
 EventName = Annotated[str, Meta(max_length=limits.MAX_ID_LENGTH)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Effect = Annotated[float, Meta(ge=0.0001, le=100)]
+Days = Annotated[float, Meta(gt=0, le=366)]
 Seconds = Annotated[int, Meta(ge=0, le=YEAR)]
 Categories = Annotated[list[Key], Meta(max_length=limits.MAX_CATEGORIES)]
 MetricKind = Literal[
@@ -87,6 +89,7 @@ class MetricFields(Spec, kw_only=True):
     cap: Annotated[float, Meta(gt=0, le=limits.MAX_VALUE)] | None = None
     cap_percentile: Annotated[float, Meta(ge=50, lt=100)] | None = None
     lower_is_better: bool = False
+    margin: Effect | None = None
 
 
 class MetricSpec(MetricFields):
@@ -120,6 +123,18 @@ class RolloutSpec(RolloutPlan):
     arm: Key | None = None
 
 
+class AdvanceSpec(Spec):
+    """`stage` is the one to go to, counted from 0, so that a repeated call changes nothing."""
+
+    stage: Annotated[int, Meta(ge=1, le=100)] | None = None
+
+
+class Run(Struct):
+    """One of an experiment's runs, counted from 1. Left out, it is the present one."""
+
+    run: Annotated[int, Meta(ge=1, le=10**6)] | None = None
+
+
 class ExperimentSpec(Spec):
     key: ShortKey
     arms: Arms
@@ -135,9 +150,11 @@ class ExperimentSpec(Spec):
     layer: LayerSpec | None = None
     embedding: Annotated[str, Meta(max_length=100)] = ""
     method: Method = "planned"
-    min_effect: Annotated[float, Meta(ge=0.0001, le=100)] = 0.1
+    min_effect: Effect | None = None
     confidence: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.95
     planned_units: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    planned_days: Days = 14
+    ends_at: Moment | None = None
     cuped: bool = True
     auto_rollout: RolloutPlan | None = None
     min_duration: Seconds = 7 * 86400

@@ -1,5 +1,6 @@
 """Who gets what on the server: the plan's draw, unless a stored exposure says otherwise."""
 
+import time
 from typing import Any
 
 from msgspec import Raw, structs
@@ -11,7 +12,7 @@ from experiments.serving.http import Refusal, encode
 from experiments.serving.lanes import Lane
 from experiments.serving.snapshot import Served
 from manyarms_sdk import limits
-from manyarms_sdk.enrolment import Outcome
+from manyarms_sdk.enrolment import Outcome, Plan
 from manyarms_sdk.hashing import draw
 from manyarms_sdk.wire import Assignment
 
@@ -37,12 +38,18 @@ class Enrolments:
         size = _ROW_BYTES + len(stored_attributes or b"")
         if size * len(experiments) > limits.MAX_BODY_BYTES:
             raise Refusal(413, "attributes", "are too large to store for so many experiments")
-        outcomes, asked = [], []
+        outcomes, asked, outsiders, now = [], [], [], time.time()
         for index, served in enumerate(experiments):
-            forced = served.plan.forced(unit)
-            outcomes.append(forced or served.plan.draw(unit, attributes))
-            if forced is None or forced.report:
+            if (outcome := served.plan.forced(unit)) is None:
                 asked.append(index)
+                outcome = served.plan.draw(unit, attributes)
+                if now >= served.ends_at:
+                    outcome = Outcome(served.plan.refusal("not_running"))
+                elif served.test_phase_id and outcome.assignment.reason == "targeting":
+                    outsiders.append(index)
+            outcomes.append(outcome)
+        if outsiders:
+            await self._admit_enrolled({i: experiments[i] for i in outsiders}, outcomes, unit)
         if holdout and (
             covered := [i for i in asked if outcomes[i].report and experiments[i].under(holdout)]
         ):
@@ -60,6 +67,19 @@ class Enrolments:
                 else:
                     answers[index] = _answer(experiments[index], outcomes[index], stored)
         return answers
+
+    async def _admit_enrolled(
+        self, experiments: dict[int, Served], outcomes: list[Outcome], unit: str
+    ) -> None:
+        """A rollout also reaches the test's own units, though they may no longer match."""
+        rows = [
+            Exposure(unit, served.test_phase_id, None if served.local else served.project_id)
+            for served in experiments.values()
+        ]
+        found = await self.lane.submit(rows, _ROW_BYTES * len(rows))
+        for (index, served), stored in zip(experiments.items(), found, strict=True):
+            if stored:
+                outcomes[index] = served.plan.draw(unit, targeted=True)
 
     async def _hold_out(
         self,
@@ -109,13 +129,17 @@ def _row(
 
 def _answer(served: Served, outcome: Outcome, stored: Exposure | None) -> Answer:
     plan = served.plan
-    rollout = plan.config.rollout if plan.config.state == "rolled_out" else None
     if stored is None:
         if outcome.report and served.sticky and outcome.assignment.arm is None:
             return plan.refusal("withdrawn"), None
         left_out = outcome.assignment.enrolled
         return plan.refusal("not_enrolled") if left_out else outcome.assignment, None
-    if rollout is None:
+    return stored_answer(plan, stored)
+
+
+def stored_answer(plan: Plan, stored: Exposure) -> Answer:
+    """What a unit gets that has an exposure in the phase that is being served."""
+    if (rollout := plan.config.rollout) is None:
         return plan.stored(stored.bucket, stored.arm or None, stored.probability), stored.bucket
     moved = stored.bucket == Phase.MOVED
     bucket = (rollout.bucket if moved else None) or plan.config.buckets[0].key

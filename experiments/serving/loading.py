@@ -75,6 +75,10 @@ def _experiment(experiment: Experiment, old: Served | None) -> Loaded:
         plan=Plan(own_config(experiment)),
         phase_id=experiment.phase_id or 0,
     )
+    if experiment.phase and experiment.phase.ends_at:
+        served.ends_at = experiment.phase.ends_at.timestamp()
+    if served.plan.config.rollout and experiment.targeting:
+        served.test_phase_id = experiment.run_phases().get(rollout=None).pk
     if experiment.local:
         served.epochs = _epochs(experiment)
     if not experiment.sticky:

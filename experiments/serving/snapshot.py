@@ -1,5 +1,6 @@
 """What a process serves from: keys, experiments and models. Only the event loop changes it."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,6 +48,10 @@ class Served:
     local: bool
     plan: Plan
     phase_id: int
+    # When the test stops enrolling, in epoch seconds.
+    ends_at: float = math.inf
+    # In a rollout with targeting: the test, whose units it reaches whatever they match now.
+    test_phase_id: int = 0
     # For a local experiment: every epoch, since an SDK may report from an old one.
     epochs: dict[int, PastEpoch] = field(default_factory=dict)
     # The rest is for a per-request experiment.

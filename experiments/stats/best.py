@@ -1,9 +1,8 @@
 """Which of several groups is the best: how likely each is to be, and which can be dropped."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import combinations
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, reduce
 from statistics import NormalDist
 
 import numpy as np
@@ -11,8 +10,9 @@ import numpy as np
 from experiments.stats.boundary import Design, Method
 from experiments.stats.cells import Cell, Group, require_same_epochs
 from experiments.stats.estimator import Values
+from experiments.stats.guardrails import possible_loss
 from experiments.stats.means import compare_groups
-from experiments.stats.verdicts import MIN_NONZERO
+from experiments.stats.verdicts import MIN_NONZERO, Comparison, Verdict
 
 DRAWS = 8192
 
@@ -29,27 +29,60 @@ def retire(
     groups: Sequence[Sequence[Cell]],
     *,
     live: Collection[int] | None = None,
+    retired: Collection[int] = (),
+    verdicts: Mapping[int, Verdict] | None = None,
     min_effect: float = 0.1,
     alpha: float = 0.05,
     method: Method = "planned",
     planned_units: int | None = None,
     lower_is_better: bool = False,
 ) -> list[int]:
-    """The positions of the live groups that another live group has beaten; never all of them.
+    """The positions of the `live` groups that are out of the race; never all of them.
 
-    Pass the groups retired earlier too, left out of `live`: the error is shared among all.
+    A group goes when another beats it. Once the leader has beaten the control, which is first, so
+    does any that cannot be ahead of the leader by `min_effect`. One that is `retired` already stays
+    out while a single look agrees. `verdicts` are those against the control, if they are known.
     """
     require_same_epochs(*groups)
     arms = max(2, len(groups))
     design = Design(min_effect, alpha, arms - 1, method, planned_units, arms, lower_is_better)
-    running = {i: Group.of(cells) for i, cells in enumerate(groups) if live is None or i in live}
-    beaten = set()
-    for a, b in combinations(running, 2):
-        verdict = compare_groups(running[a], running[b], design, cuped=True).verdict
-        if verdict in ("better", "worse"):
-            beaten.add(a if verdict == "better" else b)
-    # Pairs weigh epochs differently, so an effect that changes over time can make a cycle.
-    return sorted(beaten) if len(beaten) < len(running) else []
+    places = [i for i in range(len(groups)) if live is None or i in live]
+    group = cache(lambda i: Group.of(groups[i]))
+
+    @cache
+    def pair(a: int, b: int) -> Comparison:
+        return compare_groups(group(a), group(b), design, cuped=True)
+
+    def beats(a: int, b: int) -> bool:
+        first, second = sorted((a, b))
+        known = verdicts.get(second) if verdicts and first == 0 else None
+        return (known or pair(first, second).verdict) == ("better" if a == second else "worse")
+
+    gain = -1.0 if lower_is_better else 1.0
+    running = [i for i in places if i not in retired] or places
+    left = [i for i in running if not any(beats(other, i) for other in running if other != i)]
+    if not left:
+        # Pairs weigh epochs differently, so an effect that changes over time can make a cycle.
+        return [i for i in places if i not in running]
+    leader = reduce(lambda a, b: b if gain * (pair(a, b).difference or 0) > 0 else a, left)
+    is_won = leader != 0 and beats(leader, 0)
+
+    def cannot_lead(rival: int, *, one_look: bool) -> bool:
+        # The rival's gain is the loss that the opposite wish would see.
+        opposite = replace(pair(leader, rival), lower_is_better=not lower_is_better)
+        ahead = possible_loss(opposite, min_effect, design.level, one_look=one_look)
+        return is_won and ahead is not None and ahead < min_effect
+
+    def stays_out(i: int) -> bool:
+        behind = any(pair(i, other).bears_out(gain) for other in places if other != i)
+        return behind or cannot_lead(i, one_look=True)
+
+    def is_out(i: int) -> bool:
+        if i not in running:
+            return stays_out(i)
+        return i not in left or (i != leader and cannot_lead(i, one_look=False))
+
+    return [i for i in places if is_out(i)]
 
 
 def chances(

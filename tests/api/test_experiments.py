@@ -143,8 +143,8 @@ def test_arms_are_added_changed_and_withdrawn_while_it_runs(api):
     assert api("POST", f"{X}/arms", {"arms": changes}) == {"added": 0, "updated": 0}
     assert api("GET", f"{X}/arms")["results"][0]["payload"] == {"n": 1}
     assert api("GET", f"{X}/epochs")["results"][0]["buckets"][0]["weights"] == {"a": 0.5, "7": 0.5}
-    rest = [{"key": key, "withdrawn": True} for key in ("a", 7)]
-    assert api.refused("POST", f"{X}/arms", {"arms": rest}, 409)[0] == "arms"
+    rest = [{"key": key, "withdrawn": True} for key in (7, "a")]
+    assert api.refused("POST", f"{X}/arms", {"arms": rest}, 409)[0] == "arms[1].withdrawn"
 
 
 def test_a_layer_gives_out_slices_until_it_is_full(api):

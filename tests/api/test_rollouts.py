@@ -3,7 +3,6 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from experiments.services import automation
 from tests.support.logs import HOUR, Run, metric, names
 
 T = "experiments/test"
@@ -12,17 +11,6 @@ GUARDED = [
     metric("conversion", "crash", "crashes", role="guardrail", lower_is_better=True),
 ]
 STAGES = [{"share": 0.5, "hold_seconds": 2 * HOUR}]
-
-
-@pytest.fixture
-def later(time_machine):
-    def move(run, seconds):
-        time_machine.move_to(timezone.now() + timedelta(seconds=seconds))
-        run.results()
-        automation.act()
-        run.experiment.refresh_from_db()
-
-    return move
 
 
 def stage_traffic(run, moved=500, crashes=0):
@@ -34,17 +22,18 @@ def stage_traffic(run, moved=500, crashes=0):
 def test_a_rollout_freezes_the_results_and_undo_takes_them_up_again(api, later):
     run = Run()
     run.split({"a": 10, "b": 20}, 100)
-    run.expose("open", "b", at=None)
-    assert api("POST", f"{T}/rollout", {"arm": "b"})["rollout"]["state"] == "complete"
+    run.expose(["open", "slow"], "b", at=None)
     run.event("click", "open", at=None)
+    assert api("POST", f"{T}/rollout", {"arm": "b"})["rollout"]["state"] == "complete"
+    run.event("click", "slow", at=None)
     later(run, 2 * HOUR)
     assert (run.comparison().variant_units, run.arm("b").clicks, run.results().pending_units) == (
         100,
-        20,
+        21,
         0,
     )
     assert api("POST", f"{T}/rollout/undo")["state"] == "running"
-    assert (run.comparison().variant_units, run.arm("b").clicks) == (101, 21)
+    assert (run.comparison().variant_units, run.arm("b").clicks) == (102, 21)
 
 
 def test_stages_advance_by_the_clock_and_end_at_the_holdback(api, later):
@@ -104,7 +93,7 @@ def test_a_winner_that_breaches_a_guardrail_is_not_rolled_out(api, later):
 def test_the_best_variant_that_keeps_the_guardrails_wins(api, later):
     run = Run(arms="abc", auto_rollout={}, min_duration=0, metrics=GUARDED)
     run.split({"a": 100, "b": 300, "c": 200})
-    run.event("crash", names("a", 50) + names("b", 200) + names("c", 50))
+    run.event("crash", names("a", 50) + names("b", 200) + names("c", 10))
     assert run.results().headline.sentence.startswith("c beats a on ctr: +100%")
     later(run, 1)
     assert api("GET", T)["rollout"]["arm"] == "c"

@@ -128,6 +128,7 @@ def test_a_change_that_is_undone_stops_waiting(folder):
 def test_an_experiment_that_goes_live_again_gets_its_logs_unasked(folder):
     run = archived()
     before = sums()
+    Experiment.objects.update(state="running", stopped_at=None)
     rollout_start(experiment=run.experiment, spec=RolloutSpec(arm="b"), actor=COMMAND_LINE)
     rollout_undo(experiment=run.experiment, actor=COMMAND_LINE)
     assert now_shown(run).error == WAITING

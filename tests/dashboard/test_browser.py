@@ -131,14 +131,16 @@ def test_create_traffic_verdict_staged_rollout_and_guardrail_rollback(signed_in,
     visit(site, key, 400, click={"control": 0.1, "variant": 0.6})
     expect(page.get_by_text("First event received")).to_be_visible()
     page.get_by_role("link", name="See the results").click()
-    expect(page.locator("#verdict")).to_contain_text("Roll out variant.")
+    expect(page.locator("#verdict")).to_contain_text("variant beats control")
+    expect(page.locator("#verdict")).to_contain_text("Do not roll it out yet.")
 
     page.get_by_role("link", name="Roll out").click()
     page.get_by_role("button", name="Add stage").click()
     page.get_by_label("Share moved").fill("50")
     page.get_by_label("Hold for").fill("1 day")
+    page.get_by_label("Roll it out anyway").check()
     page.get_by_role("button", name="Roll out now").click()
-    expect(page.locator("#rollout")).to_contain_text("50% of users get it")
+    expect(page.locator("#rollout")).to_contain_text("50% of users get variant")
     assert set(visit(site, key, 400, crash={"control": 0.05, "variant": 0.6})) == {
         "control",
         "variant",

@@ -1,5 +1,3 @@
-from html.parser import HTMLParser
-
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -9,9 +7,8 @@ from experiments.dashboard.forms.presets import PRESETS
 from experiments.models import Experiment
 from experiments.services.experiments import settings_of
 from tests.support.logs import Run, metric, names
-from tests.support.people import client_of, member
+from tests.support.pages import P, submit
 
-P = "/p/default"
 TABS = (
     "",
     "/arms",
@@ -25,52 +22,6 @@ TABS = (
 )
 
 
-class Fields(HTMLParser):
-    """What a browser would send for a page's fields as they stand."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.values, self.open = {}, None
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        attrs = dict(attrs)
-        name = (
-            None
-            if "disabled" in attrs or "__prefix__" in attrs.get("name", "")
-            else attrs.get("name")
-        )
-        if tag == "input" and name and (attrs["type"] != "checkbox" or "checked" in attrs):
-            self.values[name] = attrs.get("value", "on" if "checked" in attrs else "")
-        elif tag in ("select", "textarea"):
-            self.open = (tag, name)
-        elif (
-            tag == "option"
-            and self.open[1]
-            and ("selected" in attrs or self.open[1] not in self.values)
-        ):
-            self.values[self.open[1]] = attrs["value"]
-
-    def handle_data(self, data):
-        if self.open and self.open[0] == "textarea" and self.open[1]:
-            self.values[self.open[1]] = data.removeprefix("\n")
-
-    def handle_endtag(self, tag):
-        self.open = None if tag in ("select", "textarea") else self.open
-
-
-@pytest.fixture
-def editor(db):
-    return client_of(member(default_project(), "editor"))
-
-
-def submit(client, path, **changes):
-    values = Fields(client.get(P + path).text).values
-    return client.post(
-        P + path, values | {name.replace("__", "-"): v for name, v in changes.items()}
-    )
-
-
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_template_makes_a_draft(editor, preset):
     assert submit(editor, f"/new?from={preset}", key="k", min_effect="2").url.endswith("/k/connect")
@@ -80,10 +31,12 @@ def test_each_template_makes_a_draft(editor, preset):
     assert all(editor.get(f"{P}/experiments/k{tab}").status_code == 200 for tab in TABS)
 
 
-def test_ranker_against_ranker_asks_for_the_effect(editor):
-    assert submit(editor, "/new?from=rankers", key="k").context["form"].settings.errors.keys() == {
-        "min_effect"
-    }
+def test_a_template_plans_by_time_and_the_headline_one_ends(editor):
+    for preset in ("rankers", "headline"):
+        submit(editor, f"/new?from={preset}", key=preset)
+    rankers, headline = Experiment.objects.order_by("pk")
+    assert (rankers.min_effect, rankers.planned_days, rankers.ends_at) == (None, 14, None)
+    assert (headline.ends_at - headline.created_at).total_seconds() == pytest.approx(10_800, abs=90)
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,11 @@ from experiments.access.bootstrap import default_project
 from experiments.items.services import items_update
 from experiments.items.specs import ItemSpec
 from tests.support.logs import Run, metric, names
-from tests.support.people import client_of, member
 
 P = "/p/default"
 ROLL_OUT = f"{P}/experiments/test/roll-out"
 ANALYSIS = {"arm": "arm", "control": "a", "metric": "y", "encoding": "utf-8", "confidence": "95"}
 ANALYSIS |= {"per": "row", "missing": "refuse"}
-
-
-@pytest.fixture
-def editor(db):
-    return client_of(member(default_project(), "editor"))
 
 
 def test_a_breach_is_shown_with_the_verdict_and_before_a_rollout(editor):
@@ -28,7 +22,7 @@ def test_a_breach_is_shown_with_the_verdict_and_before_a_rollout(editor):
     run.event("crash", names("a", 50) + names("b", 200))
     run.results()
     for page in (f"{P}/experiments/test", ROLL_OUT):
-        assert "b makes the guardrail crashes worse." in editor.get(page).text
+        assert "b makes the guardrail crashes worse (+300%)." in editor.get(page).text
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.django_db
 
 
 def test_the_worked_example_from_logs_to_verdict():
-    run = Run(cuped=False)
+    run = Run(cuped=False, min_effect=0.1)
     epochs = [(0.5, 600, 20000, 690, 20000), (0.8, 400, 8000, 1790, 32000), (0.95, 0, 0, 1, 3)]
     for number, (share, *counts) in enumerate(epochs):
         run.edit(
@@ -57,14 +57,12 @@ def test_an_arm_with_no_units_raises_the_alarm():
     assert run.experiment.alerts.filter(kind="health").count() == 1
 
 
-def test_the_first_crossing_outlasts_late_data_and_rebuilds_but_not_an_alarm():
+def test_a_crossing_outlasts_a_rebuild_but_not_an_alarm():
     run = Run()
     run.split({"a": 100, "b": 200})
     decided = run.comparison().decided
-    run.event("click", names("a", 200), at=5)
     rebuild(run.experiment)
-    later = run.comparison()
-    assert (later.difference, later.verdict, later.decided) == (approx(0), "better", decided)
+    assert (run.comparison().verdict, run.comparison().decided) == ("better", decided)
     run.expose(names("extra", 1000), "a")
     assert (run.comparison().verdict, run.comparison().decided) == ("withheld", None)
 
@@ -73,7 +71,7 @@ def test_no_difference_says_what_is_possible_and_may_still_change():
     run = Run(min_effect=0.5)
     run.split({"a": 300, "b": 300})
     assert run.comparison().verdict == "no_difference"
-    assert "may be anywhere from −" in run.results().headline.sentence
+    assert run.results().headline.sentence.endswith("any change is smaller than ±31.8%.")
     run.split({"a": 100, "b": 600}, prefix="later")
     assert run.comparison().verdict == "better"
 

@@ -120,7 +120,7 @@ def test_a_rollout_and_a_failed_computation_are_both_told(two_days, api):
     two_days.results()
     Result.objects.update(error="The database timed out.")
     text = report_mail(daily(two_days), timezone.now()).text
-    assert "Rollout: wide is served to 100% of units." in text
+    assert "Rollout: Everyone gets wide." in text
     assert "Rollout: units moved to the winner" in text
     assert "Out of date: The database timed out." in text
 

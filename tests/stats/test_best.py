@@ -50,7 +50,7 @@ def test_without_evidence_there_is_no_chance():
 def test_only_beaten_arms_retire():
     groups = even(1500, 1000, 1520, 1100)
     assert retire(groups) == [1, 3]
-    assert retire(groups, lower_is_better=True) == [0, 2]
+    assert retire(groups, lower_is_better=True, min_effect=0.05) == [0, 2]
     assert retire(groups, live=[1, 3]) == []
 
 
@@ -58,3 +58,15 @@ def test_a_cycle_of_wins_retires_nobody():
     win, loss, absent = (0.5, 3000, 50_000), (0.5, 1500, 50_000), (0, 0, 0)
     groups = [arm(win, absent, loss), arm(loss, win, absent), arm(absent, loss, win)]
     assert retire(groups) == []
+
+
+def test_a_rival_goes_once_the_control_is_beaten_and_it_cannot_lead_by_the_effect():
+    assert retire(even(600, 900, 895, units=20_000)) == [0]
+    assert retire(even(3000, 4500, 4480, units=100_000)) == [0, 2]
+    assert retire(even(4500, 4500, 4480, units=100_000)) == []
+
+
+def test_a_retired_arm_stays_out_only_while_the_data_agree():
+    assert retire(even(1500, 1385)) == []
+    assert retire(even(1500, 1385), retired=[1]) == [1]
+    assert retire(even(1500, 1490), retired=[1]) == []

@@ -75,6 +75,7 @@ class Run:
 
     def results(self):
         catch_up()
+        self.experiment.refresh_from_db()
         results = results_of(self.experiment)
         assert results.error is None
         return results

@@ -115,7 +115,7 @@ def _stage(space: Workspace, phase: Phase, params: sql.Params) -> None:
 def _fill_values(
     space: Workspace, phase: Phase, series: Series, definition: Definition, params: sql.Params
 ) -> None:
-    query, own = by_exposure.values_query(definition, series.cap)
+    query, own = by_exposure.values_query(definition, series.cap, phase)
     for lot in executors.lots_in(space.save(space.select(query, {**params, **own})), CHUNK):
         by_exposure.store(series, definition, _VALUES, {"rows": f"[{b','.join(lot).decode()}]"})
 
@@ -123,7 +123,7 @@ def _fill_values(
 def _fill_showings(
     space: Workspace, phase: Phase, series: Series, definition: Definition, params: sql.Params
 ) -> None:
-    events, decisions, own = by_showing.log_queries(definition, "wanted w")
+    events, decisions, own = by_showing.log_queries(definition, phase, "wanted w")
     units = space.spark.table("scope")
     for name, query in (("events", events), ("decisions", decisions)):
         rows = space.select(query, {**params, **own}, number_within="w.unit")

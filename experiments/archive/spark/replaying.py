@@ -23,7 +23,9 @@ def replay(space: Workspace, experiment: Experiment, options: ExperimentReplay) 
         space.copy("exposure", "phase_id + 0 = %(phase)s", params)
         space.copy("unit_value", "series_id = %(series)s", params)
     else:
-        archived = spans.missing(experiment.phases.filter(rollout=None)).filter(log="decision")
+        archived = spans.missing(experiment.run_phases().filter(rollout=None)).filter(
+            log="decision"
+        )
         space.copy("showing", "series_id = %(series)s", params)
         space.copy("decision", "phase_id = %(phase)s", params, archived)
     rows = space.select(source.query, params)

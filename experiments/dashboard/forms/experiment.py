@@ -14,7 +14,7 @@ from experiments.services.errors import Refused
 
 MAX_ARMS_EDITED = 50
 METHODS = [
-    ("planned", "Look any time, tuned to that effect"),
+    ("planned", "Look any time, tuned to the plan"),
     ("open_ended", "Look any time, for effects of unknown size"),
     ("fixed_horizon", "One look, at the planned end"),
 ]
@@ -62,9 +62,15 @@ class Settings(Form):
     min_effect = fields.Percent(
         0.01,
         10_000,
-        label="Smallest change worth finding, %",
-        initial=0.1,
-        help_text="Relative: 10 is from 3.0% to 3.3%. Between rankers it is often 1 or 2.",
+        required=False,
+        label="Or the smallest change worth finding, %",
+        help_text="In place of the days. 10 is from 3.0% to 3.3%; most real changes are 1 or 2.",
+    )
+    planned_days = forms.FloatField(
+        label="Planned days", initial=14, help_text="A large change is found sooner."
+    )
+    ends_at = fields.Moment(
+        label="End time", help_text="Optional. It then stops enrolling and gives its answer."
     )
     confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
     method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")

@@ -44,6 +44,17 @@ class Percent(forms.FloatField):
         return super().has_changed(self.to_python(initial), data)
 
 
+class Moment(forms.DateTimeField):
+    """A date and time in the project's zone, typed to the minute."""
+
+    def __init__(self, **options: Any) -> None:
+        widget = forms.DateTimeInput(attrs={"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
+        super().__init__(required=False, widget=widget, **options)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(initial and initial.replace(second=0, microsecond=0), data)
+
+
 class Written(forms.CharField):
     """A value that is edited as text. Subclasses say how it is written and read."""
 

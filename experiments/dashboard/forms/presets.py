@@ -1,6 +1,9 @@
 """Starting points for a new experiment."""
 
+from datetime import timedelta
 from typing import Any, NamedTuple
+
+from django.utils import timezone
 
 from experiments.services.metrics import DAY
 
@@ -10,6 +13,10 @@ class Preset(NamedTuple):
     description: str
     icon: str
     settings: dict[str, Any]
+    lasts: timedelta | None = None
+
+    def starting_now(self) -> dict[str, Any]:
+        return self.settings | ({"ends_at": timezone.now() + self.lasts} if self.lasts else {})
 
 
 def _ctr(window: int, **more: str) -> dict[str, Any]:
@@ -44,7 +51,7 @@ PRESETS = {
     ),
     "headline": Preset(
         "Headline bandit",
-        "Move readers to the best headline within minutes. It rolls out and archives itself.",
+        "Move readers to the best headline within minutes. It ships the leader after three hours.",
         "bolt",
         {
             "arms": _arms("a", "b", "c"),
@@ -55,6 +62,7 @@ PRESETS = {
             "min_duration": 600,
             "auto_archive": True,
         },
+        lasts=timedelta(hours=3),
     ),
     "rankers": Preset(
         "Ranker against ranker",
@@ -73,8 +81,6 @@ PRESETS = {
                     "role": "guardrail",
                 },
             ],
-            # Asked for, since a default of 10% would be far too coarse here.
-            "min_effect": None,
         },
     ),
     "interleaving": Preset(

@@ -189,6 +189,14 @@ class MetricRow(Row):
     filters = fields.Filters(help_text="On the event's properties, one to a line: price gt 10")
     use_value = forms.BooleanField(required=False, initial=True, label="Sum the numerator's values")
     lower_is_better = forms.BooleanField(required=False)
+    margin = fields.Percent(
+        0.01,
+        10_000,
+        required=False,
+        label="Margin as a guardrail, %",
+        help_text="It is safe once a loss this large is ruled out.",
+        widget=forms.NumberInput(attrs={"placeholder": "10", "step": "any"}),
+    )
 
     def __init__(self, *args: Any, project: Project | None = None, **options: Any) -> None:
         super().__init__(*args, **options)

@@ -58,11 +58,7 @@ class Arm(Form):
     key = forms.CharField(max_length=256, help_text="A key that exists changes that arm.")
     payload = fields.Payload(label="Payload (text or JSON)")
     categories = fields.Words()
-    expires_at = forms.DateTimeField(
-        required=False,
-        label="Expires",
-        widget=forms.DateTimeInput(attrs={"type": "datetime-local"}),
-    )
+    expires_at = fields.Moment(label="Expires")
 
 
 class Refit(Form):
@@ -83,7 +79,22 @@ class Plan(Form):
     )
     deviation = forms.FloatField(required=False, label="And its standard deviation")
     daily_units = forms.FloatField(required=False, label="New users a day")
-    min_effect = fields.Percent(0.01, 10_000, label="Smallest change worth finding, %", initial=0.1)
+    planned_days = forms.FloatField(required=False, label="Planned days", initial=14)
+    min_effect = fields.Percent(
+        0.01, 10_000, required=False, label="Or the smallest change worth finding, %"
+    )
+    guardrail_rate = fields.Percent(
+        1e-4,
+        99.99,
+        required=False,
+        label="A guardrail's present rate, %",
+        help_text="Such as orders.",
+    )
+    guardrail_mean = forms.FloatField(required=False, label="Or its present mean")
+    guardrail_deviation = forms.FloatField(required=False, label="And its standard deviation")
+    guardrail_margin = fields.Percent(
+        0.01, 10_000, required=False, label="Its margin, %", initial=0.1
+    )
     confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
     arms = forms.IntegerField(label="Groups", initial=2, min_value=2, required=False)
     method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")

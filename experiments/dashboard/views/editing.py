@@ -21,12 +21,14 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
+from experiments.measuring.advice import objections
 from experiments.measuring.reading import results_of
 from experiments.models import Experiment, Project
-from experiments.services import experiments, lifecycle, rollouts
+from experiments.services import edits, experiments, lifecycle, restarting, rollouts
 from experiments.services.arms import arm_fields
-from experiments.services.errors import Refused, parse
+from experiments.services.errors import NeedsRestart, Refused, parse
 from experiments.services.specs import RolloutSpec
+from experiments.states import rollout_of
 
 ARMS_OFFERED = 20
 ACTIONS: dict[str, Any] = {
@@ -36,7 +38,6 @@ ACTIONS: dict[str, Any] = {
     "archive": lifecycle.experiment_archive,
     "unarchive": lambda **who: lifecycle.experiment_archive(archived=False, **who),
     "rebuild": lifecycle.experiment_rebuild,
-    "advance": rollouts.rollout_advance,
     "undo": rollouts.rollout_undo,
     "delete": experiments.experiment_delete,
 }
@@ -47,7 +48,7 @@ def create(request: ProjectRequest, project: Project) -> HttpResponse:
     preset = PRESETS.get(request.GET.get("from", ""))
     if preset is None:
         return render(request, "dashboard/presets.html", {"presets": PRESETS})
-    form = ExperimentForm(project, preset.settings, posted(request))
+    form = ExperimentForm(project, preset.starting_now(), posted(request))
     if created := attempt(
         form,
         lambda: experiments.experiment_create(
@@ -67,15 +68,27 @@ def edit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     stored = experiments.settings_of(experiment) | {"arms": arms if listed else None}
     form = ExperimentForm(experiment.project, stored, posted(request), experiment)
     copy = Experiment.objects.get(pk=experiment.pk)
-    if attempt(
-        form,
-        lambda: [
-            experiments.experiment_update(experiment=copy, data=form.data(), actor=request.actor)
-        ],
-    ):
+    context = {"experiment": experiment, "tab": "edit", "form": form, "plan": small.Plan()}
+
+    def save() -> bool:
+        who: dict[str, Any] = {"experiment": copy, "actor": request.actor}
+        if "restart" in request.POST:
+            run = _seen(request, "restart")
+            restarting.experiment_restart(changes=form.data(), run=run, **who)
+            return True
+        if "confirmed" not in request.POST and (found := edits.warnings_of(copy, form.data())):
+            context["warnings"] = found
+            return False
+        try:
+            experiments.experiment_update(data=form.data(), **who)
+        except NeedsRestart:
+            context["needs_restart"] = True
+            raise
+        return True
+
+    if attempt(form, save):
         messages.success(request, "Saved.")
         return to_experiment(copy)
-    context = {"experiment": experiment, "tab": "edit", "form": form, "plan": small.Plan()}
     return render(request, "dashboard/edit.html", context)
 
 
@@ -87,6 +100,14 @@ def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpRes
         if action == "notes":
             experiments.experiment_update(data={"notes": request.POST.get("notes", "")}, **who)
             messages.success(request, "The notes are saved.")
+        elif action == "advance":
+            if (rollout := rollout_of(experiment)) and rollout.pk != _seen(request, "rollout"):
+                raise Refused(
+                    "rollout", "That page showed an earlier rollout, so nothing was changed."
+                )
+            rollouts.rollout_advance(stage=_seen(request, "stage") + 1, **who)
+        elif action == "restart":
+            restarting.experiment_restart(run=_seen(request, "run"), **who)
         elif action in ACTIONS:
             ACTIONS[action](**who)
         else:
@@ -95,6 +116,14 @@ def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpRes
         return redirect("experiments", project=request.project.key)
     just_started = action == "start" and request.headers.get("Referer", "").endswith("/connect")
     return to_experiment(experiment, "experiment-connect" if just_started else "experiment")
+
+
+def _seen(request: ProjectRequest, name: str) -> int:
+    """A number that the page showed, so that a second click or an older tab does not act again."""
+    text = request.POST.get(name, "")
+    if not (text.isdecimal() and len(text) < 18):
+        raise Refused(name, "That page was out of date, so nothing was changed.")
+    return int(text)
 
 
 @experiment_view(Role.EDITOR)
@@ -114,18 +143,22 @@ def clone(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     results = results_of(experiment)
     headline = results.headline
+    advised = headline.winner or headline.leader
     buckets = [(f"bucket:{b.key}", f"The bucket {b.key}, with its policy") for b in results.buckets]
     busiest = sorted(
-        results.buckets[0].arms, key=lambda arm: (arm.key != headline.winner, -arm.impressions)
+        results.buckets[0].arms, key=lambda arm: (arm.key != advised, -arm.impressions)
     )
     arms = [(f"arm:{arm.key}", f"The arm {arm.key}") for arm in busiest[:ARMS_OFFERED]]
     learning = any(bucket.policy != "fixed" for bucket in results.buckets)
     choices = buckets + arms * experiment.sticky if len(buckets) > 1 else arms + buckets * learning
-    winner = headline.winner and f"{(headline.between or '').removesuffix('s')}:{headline.winner}"
+    winner = advised and f"{(headline.between or '').removesuffix('s')}:{advised}"
     form = small.Winner(posted(request), choices=choices, initial={"winner": winner})
     stages = Rows("stages", StageRow, [], posted(request), request.project)
-    if form.is_valid() and stages.formset.is_valid():
-        kind, _, key = form.cleaned_data["winner"].partition(":")
+    kind, _, key = (form["winner"].value() or "").partition(":")
+    against = [one.message for one in objections(results, f"{kind}s", key)]
+    # The box names who it was ticked for, so it does not carry over to another choice.
+    accepted = not against or request.POST.get("overrule") == form["winner"].value()
+    if form.is_valid() and stages.formset.is_valid() and accepted:
         data = {kind: key, "stages": stages.values(), "holdback": form.cleaned_data["holdback"]}
         try:
             rollouts.rollout_start(
@@ -136,4 +169,6 @@ def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         else:
             return to_experiment(experiment)
     context = {"experiment": experiment, "form": form, "stages": stages, "results": results}
-    return render(request, "dashboard/roll_out.html", context | {"headline": headline})
+    return render(
+        request, "dashboard/roll_out.html", context | {"headline": headline, "against": against}
+    )

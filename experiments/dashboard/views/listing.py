@@ -25,10 +25,10 @@ def experiments(request: ProjectRequest, project: Project) -> HttpResponse:
     words, state = request.GET.get("q", ""), request.GET.get("state", "")
     wanted = state if state in Experiment.State.values else ""
     found = search(project, words, wanted, archived=state == "archived")
-    page = paged(request, found.prefetch_related("phase__rollout"))
+    page = paged(request, found)
     context = {
         "page": page,
-        "lines": [(experiment, summary_of(experiment.summary)) for experiment in page],
+        "lines": [(experiment, summary_of(experiment)) for experiment in page],
         "words": words,
         "state": state,
         "states": [*Experiment.State.choices, ("archived", "Archived")],

@@ -22,14 +22,15 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
+from experiments.measuring.advice import stage_holdup
 from experiments.measuring.breakdown import Breakdown, BreakdownSpec, breakdown_start
-from experiments.measuring.reading import results_of, test_phase
+from experiments.measuring.reading import phase_of_test, results_of
 from experiments.measuring.shapes import Results
 from experiments.models import Experiment, Job, Metric
 from experiments.services.errors import parse
 from experiments.services.lookup import first_traffic, lookup
-from experiments.services.rollouts import rollout_of
 from experiments.services.snippets import snippets
+from experiments.states import rollout_of
 from experiments.touches import absorbed_until
 
 BEHIND = timedelta(seconds=45)
@@ -37,7 +38,9 @@ BEHIND = timedelta(seconds=45)
 
 @experiment_view()
 def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
-    found, phase, now = results_of(experiment), test_phase(experiment), timezone.now()
+    run, now = exports.run_asked(request, experiment), timezone.now()
+    phase = phase_of_test(experiment, run)
+    found = results_of(experiment, phase)
     metrics = list(experiment.metrics.all())
     absorbed = absorbed_until(experiment.phase_id or 0, experiment.project_id, now)
     rate = "CTR" if any(metric.kind == Metric.Kind.CTR for metric in metrics) else "Conversion"
@@ -55,6 +58,8 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         "progress": min(found.headline.progress or 0, 1),
         "alarms": [check for check in found.health if check.level == "alarm"],
         "behind_since": absorbed if now - absorbed > BEHIND else None,
+        "phase": phase,
+        "runs": range(1, experiment.run + 1),
         "frozen_at": phase and phase.ended_at,
         "metrics": presenting.metric_lines(found, metrics),
         "downloads": [
@@ -62,7 +67,11 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         ],
     }
     context |= presenting.tables(found) | presenting.all_charts(experiment, phase, found, rate)
-    return render(request, "dashboard/results.html", context | _rollout(experiment, metrics))
+    return render(
+        request,
+        "dashboard/results.html",
+        context | (_rollout(experiment, metrics) if run == experiment.run else {}),
+    )
 
 
 def _rollout(experiment: Experiment, metrics: list[Metric]) -> dict[str, Any]:
@@ -70,7 +79,12 @@ def _rollout(experiment: Experiment, metrics: list[Metric]) -> dict[str, Any]:
         return {}
     stage = rollout.phases.filter(share__gt=0).last()
     found: Results = results_of(experiment, stage)
-    return {"rollout": rollout, "stage_metrics": presenting.metric_lines(found, metrics)}
+    overdue = rollout.next_stage_at and rollout.next_stage_at < timezone.now()
+    return {
+        "rollout": rollout,
+        "stage_metrics": presenting.metric_lines(found, metrics),
+        "holdup": stage_holdup(found) if overdue else None,
+    }
 
 
 @experiment_view(write=Role.VIEWER)

@@ -22,7 +22,7 @@ from experiments.services.errors import Refused, parse
 @project_view()
 def plan(request: ProjectRequest, project: Project) -> HttpResponse:
     """Also answers the experiment form, whose frozen fields are not sent."""
-    usual = {"min_effect": "10", "confidence": "95", "method": "planned"}
+    usual = {"confidence": "95", "method": "planned"}
     form = small.Plan(usual | request.GET.dict() if request.GET else None)
 
     def work() -> object:
@@ -31,6 +31,20 @@ def plan(request: ProjectRequest, project: Project) -> HttpResponse:
             given["baseline"] = given.pop("mean")
         if "baseline" not in given:
             raise Refused("baseline", "Give the present rate.")
+        if "min_effect" in given:
+            given.pop("planned_days", None)
+        parts = {
+            "rate": "baseline",
+            "mean": "baseline",
+            "deviation": "deviation",
+            "margin": "margin",
+        }
+        guardrail = {
+            field: given.pop(name)
+            for part, field in parts.items()
+            if (name := f"guardrail_{part}") in given
+        }
+        given["guardrails"] = [guardrail] if "baseline" in guardrail else []
         return planner.plan(parse(given, planner.PlanSpec))
 
     context = {"form": form, "found": attempt(form, work)}

@@ -68,12 +68,13 @@ class Plan:
         # Each gate is (seed, low, high, refusal). The holdout is last, so that it holds out only
         # units that would have been enrolled, and its comparison is between like and like.
         self._gates: list[tuple[int, int, int, Outcome]] = []
-        if layer := config.layer:
-            self._gates += self._gate("layer", layer.salt, layer.start, layer.end)
-        self._gates += self._gate("traffic", config.salt, 0, config.traffic)
-        holdout = config.holdout
-        self._holdout = self._gate("holdout", holdout.salt, holdout.share, 1) if holdout else []
-        self._gates += self._holdout
+        rollout = config.rollout if config.state == "rolled_out" else None
+        if rollout is None:
+            if layer := config.layer:
+                self._gates += self._gate("layer", layer.salt, layer.start, layer.end)
+            self._gates += self._gate("traffic", config.salt, 0, config.traffic)
+        if holdout := config.holdout:
+            self._gates += self._gate("holdout", holdout.salt, holdout.share, 1)
 
         shared = [bucket for bucket in config.buckets if bucket.share > 0]
         if not shared:
@@ -84,8 +85,9 @@ class Plan:
             [bucket.share for bucket in shared],
         )
         self._only_bucket = self._buckets.choices[0] if len(shared) == 1 else None
-        rollout = config.rollout if config.state == "rolled_out" else None
-        self._rollout = self._rollout_split(rollout) if rollout else None
+        self._rollout = rollout
+        if rollout:
+            self._buckets, self._only_bucket = self._rollout_split(rollout), None
 
     def assign(self, unit: str, attributes: Attributes | None = None) -> Outcome:
         if self._running and unit not in self._overrides:
@@ -93,7 +95,7 @@ class Plan:
         return self.forced(unit) or self.draw(unit, attributes)
 
     def forced(self, unit: str) -> Outcome | None:
-        """The answer that beats a stored exposure, if any: state, override or rollout."""
+        """The answer that beats a stored exposure, if any: the state's or an override."""
         if self._running:
             return self._overrides.get(unit)
         if self.config.state in ("paused", "stopped"):
@@ -101,18 +103,17 @@ class Plan:
         # Overrides work on a draft, so that arms can be checked before the start.
         if unit in self._overrides:
             return self._overrides[unit]
-        if self._rollout is None:
-            return self._refusals["not_running"]
-        raw = unit.encode()
-        for seed, low, high, refusal in self._holdout:
-            if not low <= hash_unit(raw, seed) < high:
-                return refusal
-        return self._rollout.pick(raw).pick(raw)
+        return None if self._rollout else self._refusals["not_running"]
 
-    def draw(self, unit: str, attributes: Attributes | None = None) -> Outcome:
-        """What a new unit gets in the running experiment."""
+    def draw(
+        self, unit: str, attributes: Attributes | None = None, *, targeted: bool = False
+    ) -> Outcome:
+        """What a new unit gets in the test, or in this stage of its rollout.
+
+        A unit that is `targeted` already, because the test enrolled it, need not match again.
+        """
         matches = self._matches
-        if matches is not None and not matches(attributes or _NO_ATTRIBUTES):
+        if matches is not None and not (targeted or matches(attributes or _NO_ATTRIBUTES)):
             return self._refusals["targeting"]
         raw = unit.encode()
         for seed, low, high, refusal in self._gates:

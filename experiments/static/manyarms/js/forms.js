@@ -47,6 +47,11 @@ document.addEventListener("htmx:configRequest", ({ target, detail }) => {
   if (!("planner" in target.dataset)) return;
   const count = (name) => document.querySelectorAll(`[data-rows="${name}"] > [data-row]:not([hidden])`).length;
   detail.parameters.arms = Math.max(count("buckets") > 1 ? count("buckets") : count("arms"), 2);
+  // The guardrail with the narrowest margin takes the longest.
+  const margins = [...document.querySelectorAll('[data-rows="metrics"] > [data-row]:not([hidden])')]
+    .filter((row) => row.querySelector("[name$='-role']").value === "guardrail")
+    .map((row) => Number(row.querySelector("[name$='-margin']").value || 10));
+  if (margins.length) detail.parameters.guardrail_margin = Math.min(...margins);
 });
 
 document.querySelectorAll("[data-row]").forEach(showWhatApplies);

@@ -1,0 +1,129 @@
+"""What stands between a result and a rollout. Pages, emails, alerts and automation all ask here."""
+
+from typing import NamedTuple
+
+from experiments import figures
+from experiments.measuring.shapes import Advice, Caution, Comparison, Headline, Results
+from experiments.states import Status
+
+UNEVEN = "The numbers of units do not fit the split."
+_WHILE_OFF = "It is paused, so everyone gets the control."
+# Where the next step follows from what is being served, whatever the figures say.
+_NEXT_STEPS: dict[Status, str] = {
+    "stopped": "It is stopped for good, so everyone gets the control. Clone it to try again.",
+    "rolling_out": "A rollout is under way, and these results froze when it began.",
+    "rolled_out": "The rollout is complete, and these results froze when it began.",
+    "halted": "The rollout was halted. Undo it to go back to the test, or restart with a fix.",
+    "winner_withdrawn": "The winner was withdrawn. Restore it, or undo the rollout.",
+    "rollout_paused": "The rollout is paused, so everyone gets the control.",
+}
+
+
+class Objection(NamedTuple):
+    """A reason not to roll out. One that is not `lasting` may go as more data come."""
+
+    message: str
+    lasting: bool
+
+
+def objections(results: Results, between: str | None, winner: str) -> list[Objection]:
+    """Why this bucket or arm should not be rolled out now, the weightiest first."""
+    found = [Objection(UNEVEN, True)] if results.srm.alarm else []
+    found += [
+        Objection(bar.reason, True)
+        for bar in results.barred
+        if (bar.between, bar.key) == (between, winner)
+    ]
+    found += [
+        Objection(guardrail_sentence(one), one.guardrail == "breached")
+        for one in results.comparisons
+        if (one.between, one.variant) == (between, winner) and one.guardrail not in (None, "safe")
+    ]
+    found += [Objection(f"{key} is still being computed.", False) for key in results.building]
+    if results.recounting:
+        found.append(Objection("The figures are being counted again after an exclusion.", False))
+    return sorted(found, key=lambda objection: not objection.lasting)
+
+
+def advice_for(results: Results, between: str | None, winner: str) -> tuple[Advice, str]:
+    """Whether to roll this one out, and the sentence that says so."""
+    if not (found := objections(results, between, winner)):
+        return "roll_out", f"Roll out {winner}."
+    if found[0].lasting:
+        return "hold_back", f"Hold back. {found[0].message}"
+    return "wait", f"Do not roll it out yet. {found[0].message}"
+
+
+def guardrail_sentence(one: Comparison) -> str:
+    """Where a guardrail stands for one variant, with its current figures."""
+    name, margin = f"the guardrail {one.metric}", figures.share(one.margin)
+    change = "" if one.lift is None else f" ({figures.lift(one.lift)})"
+    if one.guardrail == "breached":
+        return f"{one.variant} makes {name} worse{change}."
+    if one.guardrail == "safe":
+        return f"{one.variant} costs {name} less than its margin of {margin}{change}."
+    if not (one.baseline_units and one.variant_units):
+        return f"No window of {name} has closed yet for {one.variant} and {one.baseline}."
+    if one.possible_loss is None:
+        return f"There is too little data to say what {one.variant} costs {name}."
+    loss = figures.percent(one.possible_loss, 1) if one.possible_loss < 1 else "100% or more"
+    sentence = f"{one.variant} could still cost {name} {loss}, and its margin is {margin}."
+    if one.seconds_needed:
+        sentence += f" That should be known in {figures.rough_duration(one.seconds_needed)}."
+    return sentence
+
+
+def cautions_of(results: Results, blind: list[str]) -> list[Caution]:
+    """What to know before acting on the verdict. `blind` are metrics that can see no change."""
+    found = [
+        Caution("error" if one.guardrail == "breached" else "info", guardrail_sentence(one))
+        for one in results.comparisons
+        if one.guardrail and one.verdict == "worse"
+    ]
+    found += [
+        Caution(
+            "warning",
+            f"{name} cannot tell a narrow list from a varied one, because no item shown has a "
+            "category. Add the categories under Items.",
+        )
+        for name in blind
+    ]
+    shares = [one.luck_share or 0 for one in results.comparisons if one.role == "primary"]
+    if any(shares):
+        message = (
+            "A bucket that learns can be lucky or unlucky in what it learns, so the interval "
+            f"allows for that. This luck is {figures.chance(max(shares))} of the noise."
+        )
+        found.append(Caution("info", message))
+    return list(dict.fromkeys(found))
+
+
+def halt_reason(stage: Results) -> str | None:
+    """Why a stage of a rollout must be halted, if it must."""
+    if stage.srm.alarm:
+        return UNEVEN
+    for one in stage.comparisons:
+        if one.guardrail == "breached":
+            change = "" if one.lift is None else f" ({figures.lift(one.lift)})"
+            return f"The guardrail {one.metric} got worse{change}."
+    return None
+
+
+def stage_holdup(stage: Results) -> str | None:
+    """Why a stage cannot end by itself although its time is up: it has not been checked."""
+    if stage.error or stage.building or stage.recounting or not stage.as_of:
+        return "Its results are not up to date."
+    for one in stage.comparisons:
+        if one.guardrail and not (one.baseline_units and one.variant_units):
+            return f"The guardrail {one.metric} has no users to compare yet."
+    return None
+
+
+def fit_to_status(headline: Headline, status: Status) -> None:
+    """Make a stored next step true of what is served now, which may have changed since."""
+    if status in _NEXT_STEPS:
+        headline.advice, headline.next_step = "none", _NEXT_STEPS[status]
+    elif status == "paused" and headline.advice in ("wait", "none"):
+        headline.next_step = f"{_WHILE_OFF} Resume it to learn more."
+    elif status == "paused":
+        headline.next_step = f"{_WHILE_OFF} {headline.next_step}"

@@ -1,0 +1,48 @@
+"""How a verdict follows the data. Every comparison, interleaving's too, goes through `follow`.
+
+A crossing of the sequential boundary stands while an ordinary one-look interval still excludes
+zero on its side, so the verdict does not flicker at the boundary. Otherwise it is withdrawn, and
+a new crossing is needed. Neither rule can add a false verdict.
+"""
+
+from dataclasses import replace
+from datetime import datetime
+
+from msgspec import structs
+
+from experiments import stats
+from experiments.measuring.shapes import Decided
+from experiments.models import Phase
+
+CROSSED = ("better", "worse")
+_FIGURES = ("verdict", "difference", "interval", "lift", "lift_interval", "p_value")
+
+
+def follow(
+    found: stats.Comparison, decided: Decided | None, phase: Phase, now: datetime, *, units: int
+) -> tuple[stats.Comparison, Decided | None]:
+    """The present figures with the verdict that they bear, and the crossing to remember."""
+    if found.method == "single_look":
+        return found, None
+    if decided and decided.verdict in CROSSED and not decided.withdrawn_at:
+        if phase.recounted_at and decided.at < phase.recounted_at:
+            decided = None
+        elif found.bears_out(decided.difference or 0):
+            return found.held(), decided
+        else:
+            decided = structs.replace(decided, withdrawn_at=now)
+    one_look = found.method == "fixed_horizon"
+    if one_look and decided:
+        # Its only look has been taken, so nothing may cross later.
+        return replace(found, verdict="no_difference"), decided
+    reached = found.verdict in CROSSED or (one_look and found.verdict == "no_difference")
+    if reached and not phase.recounting:
+        figures = {name: getattr(found, name) for name in _FIGURES}
+        decided = Decided(at=now, units=units, **figures)
+    return found, decided
+
+
+def final(found: stats.Comparison) -> stats.Comparison:
+    """The answer of a test that has ended, where no more data will come."""
+    undecided = found.verdict == "collecting" and found.interval
+    return replace(found, verdict="no_difference") if undecided else found

@@ -1,0 +1,132 @@
+"""An experiment's lifecycle: where it stands, what that serves, and what can be done next.
+
+Services, buttons, badges and emails all read this one table.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from django.utils import timezone
+
+from experiments.models import Experiment, Rollout
+
+State, Kind = Experiment.State, Experiment.Kind
+
+# A stored state, told apart further by the clock and by the rollout.
+Status = Literal[
+    "draft",
+    "running",
+    "ended",
+    "paused",
+    "rolling_out",
+    "rolled_out",
+    "halted",
+    "winner_withdrawn",
+    "rollout_paused",
+    "stopped",
+]
+Action = Literal[
+    "start", "pause", "stop", "restart", "roll_out", "advance", "halt", "undo", "archive", "delete"
+]
+
+
+class Row(NamedTuple):
+    """One status. `actions` gives the state that each leads to; any other action is refused."""
+
+    label: str
+    serves: str
+    actions: Mapping[Action, str]
+
+
+_LIVE: dict[Action, str] = {"pause": State.PAUSED, "stop": State.STOPPED, "restart": State.RUNNING}
+_TEST: dict[Action, str] = _LIVE | {"start": State.RUNNING, "roll_out": State.ROLLED_OUT}
+_ROLLOUT: dict[Action, str] = _LIVE | {"undo": State.RUNNING, "archive": State.ROLLED_OUT}
+_SERVING: dict[Action, str] = _ROLLOUT | {"start": State.ROLLED_OUT, "halt": State.ROLLED_OUT}
+_FAILED: dict[Action, str] = _ROLLOUT | {"start": State.ROLLED_OUT, "roll_out": State.ROLLED_OUT}
+_OFF = "Everyone gets the control."
+
+LIFECYCLE: dict[Status, Row] = {
+    "draft": Row(
+        "Draft", _OFF, {"start": State.RUNNING, "archive": State.DRAFT, "delete": State.DRAFT}
+    ),
+    "running": Row("Running", "Users are being enrolled.", _TEST),
+    "ended": Row("Ended", "Enrolled users keep what they had. New ones get the control.", _TEST),
+    "paused": Row("Paused", _OFF, _TEST),
+    "rolling_out": Row("Rolling out", "{reach}", _SERVING | {"advance": State.ROLLED_OUT}),
+    "rolled_out": Row("Rolled out", "{reach}", _SERVING),
+    "halted": Row("Rollout halted", "Everyone gets the {baseline}.", _FAILED),
+    "winner_withdrawn": Row("Winner withdrawn", _OFF, _FAILED),
+    "rollout_paused": Row(
+        "Rollout paused", _OFF, _LIVE | {"start": State.ROLLED_OUT, "undo": State.PAUSED}
+    ),
+    "stopped": Row("Stopped", _OFF, {"stop": State.STOPPED, "archive": State.STOPPED}),
+}
+# A holdout or an import serves no arms, so it has nothing to pause or to roll out.
+FOR_EVERY_KIND: frozenset[Action] = frozenset({"start", "stop", "archive", "delete"})
+
+
+def rollout_of(experiment: Experiment) -> Rollout | None:
+    """The rollout that the experiment is in, even if it is halted or switched off."""
+    return experiment.phase.rollout if experiment.phase else None
+
+
+def status_of(experiment: Experiment) -> Status:
+    rollout = rollout_of(experiment)
+    if experiment.state == State.DRAFT:
+        return "draft"
+    if experiment.state == State.STOPPED:
+        return "stopped"
+    if experiment.state == State.PAUSED:
+        return "rollout_paused" if rollout else "paused"
+    if rollout is None:
+        return "ended" if experiment.ends_at and experiment.ends_at <= timezone.now() else "running"
+    if rollout.state == Rollout.State.HALTED:
+        return "halted"
+    if rollout.arm and _winner_withdrawn(experiment, rollout):
+        return "winner_withdrawn"
+    return "rolling_out" if rollout.state == Rollout.State.ACTIVE else "rolled_out"
+
+
+def _winner_withdrawn(experiment: Experiment, rollout: Rollout) -> bool:
+    """A list annotates its experiments with this, to save a query for each."""
+    known: bool | None = getattr(experiment, "winner_withdrawn", None)
+    withdrawn = experiment.arms.filter(key=rollout.arm, withdrawn_at__isnull=False)
+    return withdrawn.exists() if known is None else known
+
+
+def actions_of(experiment: Experiment) -> Mapping[Action, str]:
+    """What can be done now, with the state that each action leads to."""
+    actions = LIFECYCLE[status_of(experiment)].actions
+    if experiment.kind == Kind.LIVE:
+        return actions
+    return {action: state for action, state in actions.items() if action in FOR_EVERY_KIND}
+
+
+def what_is_served(experiment: Experiment) -> str:
+    """Who gets what now, in a sentence or two."""
+    status, rollout = status_of(experiment), rollout_of(experiment)
+    if experiment.kind == Kind.IMPORTED:
+        return ""
+    if experiment.kind == Kind.HOLDOUT:
+        held = "Its users are kept out of every experiment and rollout."
+        return held if status == "running" else "Nobody is held out."
+    serves = LIFECYCLE[status].serves
+    if rollout is None:
+        return serves
+    baseline = "control" if rollout.arm else "baseline bucket"
+    reach = _reach(experiment, rollout, baseline) if "{reach}" in serves else ""
+    return serves.format(reach=reach, baseline=baseline)
+
+
+def _reach(experiment: Experiment, rollout: Rollout, baseline: str) -> str:
+    share = rollout.stages[rollout.stage]["share"]
+    if share < 1:
+        reach = f"{share * 100:.4g}% of users get {rollout}, and the rest get the {baseline}."
+    else:
+        reach = f"Everyone gets {rollout}."
+    others = ["outside the targeting who were never enrolled"] if experiment.targeting else []
+    if experiment.project.experiments.filter(kind=Kind.HOLDOUT, state=State.RUNNING).exists():
+        others.append("in the holdout")
+    if not others:
+        return reach
+    return f"{reach[:-1]}, except that users {' or '.join(others)} get the control."
