@@ -17,6 +17,7 @@ from experiments.measuring.comparisons import Key, compare_all, key_of
 from experiments.measuring.definition import Definition
 from experiments.measuring.figures import Figures
 from experiments.measuring.headline import headline_of
+from experiments.measuring.luck import add_luck
 from experiments.measuring.rollup import mark_due
 from experiments.measuring.series import is_current, is_recounting
 from experiments.measuring.shapes import Barred, Decided, Diversity, Results, SampleRatio, Summary
@@ -155,6 +156,7 @@ def _results(phase: Phase, now: datetime) -> Computed:
             )
             measured.append(Figures.read(metric, series, definition, closed))
             plans.add_traffic(phase, measured[-1], as_of)
+    add_luck(phase, measured)
 
     buckets = list(experiment.buckets.all())
     listed = (

@@ -2,6 +2,7 @@
 
 from experiments.models.activity import Alert, Change, ImportedFile, Job, Upload
 from experiments.models.experiment import Arm, Bucket, Experiment
+from experiments.models.luck import Luck
 from experiments.models.metric import Metric, MetricDefinition, SavedMetric
 from experiments.models.phase import Epoch, Phase, PolicyModel, Rollout
 from experiments.models.project import ApiKey, Exclusion, Item, Project
@@ -20,6 +21,7 @@ __all__ = [
     "ImportedFile",
     "Item",
     "Job",
+    "Luck",
     "Metric",
     "MetricDefinition",
     "Phase",
