@@ -44,7 +44,10 @@ class Cells(NamedTuple):
         return self.key & ((1 << _ARM_BITS) - 1)
 
     def only(self, keep: Mask) -> "Cells":
-        return Cells(self.key[keep], self.sums[:, keep])
+        return self if keep.all() else Cells(self.key[keep], self.sums.compress(keep, axis=1))
+
+    def times(self, factor: float) -> "Cells":
+        return Cells(self.key, self.sums * factor)
 
     def plus(self, time: Ints, position: Ints | int, arm: Ints, sums: Floats) -> "Cells":
         return Cells.of(

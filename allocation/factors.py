@@ -2,7 +2,8 @@
 
 The model is reward = impressions × arm's rate × period's factor × position's factor. A period
 whose clicks are still to come gets a low factor, as does a quiet night, so neither counts against
-the arms that happened to be shown in it.
+the arms that happened to be shown in it. Where arms differ in delay, the caller has already scaled
+the impressions: see `delays`.
 """
 
 from typing import Any, NamedTuple

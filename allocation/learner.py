@@ -48,6 +48,11 @@ class Learner(Policy):
     def position_factors(self, positions: Ints) -> Floats:
         return self.tally.position_factor.take(positions, mode="clip")
 
+    def follow(self, earlier: Policy) -> None:
+        if isinstance(earlier, Learner):
+            numbers = [self.table.index.get(key, -1) for key in earlier.keys]
+            self.tally.follow(earlier.tally, np.array(numbers, np.int64))
+
     def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         return beliefs.location, beliefs.spread
 

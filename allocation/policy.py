@@ -218,6 +218,13 @@ class Policy:
         self._restore(model.state)
         self.add_arms(own)
 
+    def follow(self, earlier: "Policy") -> None:
+        """Take over each arm's delay from an earlier fit of the same feedback.
+
+        If an `update` follows, it must give all of the feedback again. Whatever it adds to the
+        earlier fit's rewards is taken to have arrived since.
+        """
+
     def _shortlist(self, pool: Pool, free: Mask) -> Shortlist:
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""What each arm has earned, corrected for period and position, in bounded memory."""
+"""What each arm has earned, corrected for period, position and delay, in bounded memory."""
 
 import math
 import time
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocation.cells import Cells, totals
+from allocation.delays import Delays, Snapshot
 from allocation.factors import Layout, fit_factors
 from allocation.feedback import Rows
 from allocation.types import Floats, Ints, Mask
@@ -41,7 +42,10 @@ class Tally:
         self.closed_until = BEGINNING
         self.period_starts: Ints = np.empty(0, np.int64)
         self.position_factor = np.ones(1)
+        self.delays = Delays()
         self._summary: Floats | None = None
+        # Set by `follow` for the next update, and never stored.
+        self._earlier: Snapshot | None = None
 
     @property
     def forgets(self) -> bool:
@@ -73,8 +77,18 @@ class Tally:
     def keep_arms(self, keep: Mask) -> None:
         self.lifetime = self.lifetime[:, keep]
         self.recent, self.settled = self.recent.renumbered(keep), self.settled.renumbered(keep)
+        self.delays = self.delays.renumbered(np.where(keep, keep.cumsum() - 1, -1))
+        self._earlier = None
         if self._summary is not None:
             self._summary = self._summary[:, keep]
+
+    def follow(self, earlier: "Tally", numbers: Ints) -> None:
+        """Go on measuring delays from an earlier tally, whose arm i is `numbers[i]` here."""
+        self.delays = earlier.delays.renumbered(numbers)
+        if earlier.clock is not None and earlier.half_life == self.half_life:
+            cells = earlier.recent.only(numbers[earlier.recent.arm] >= 0)
+            cells = Cells.of(cells.time, cells.position, numbers[cells.arm], cells.sums)
+            self._earlier = Snapshot(cells, earlier.clock)
 
     def is_timed(self, rows: Rows) -> bool:
         placed = rows.at is not None or rows.position is not None
@@ -91,8 +105,16 @@ class Tally:
             sums = rows.sums
             if relevance is not None:
                 sums = np.vstack([sums[0] * relevance, sums[1:]])
-            self._add_timed(arm, rows._replace(sums=sums), self._advance(rows, now), wait)
+            before, self._earlier = self._earlier or self._snapshot(), None
+            now = self._advance(rows, now)
+            self._add_timed(arm, rows._replace(sums=sums), now, wait)
+            if before and wait:
+                self.delays.observe(before, Snapshot(self.recent, now), wait, self.half_life)
+            self._refit(now, wait)
         self.lifetime += totals(arm, rows.sums, self.lifetime.shape[1])
+
+    def _snapshot(self) -> Snapshot | None:
+        return None if self.clock is None else Snapshot(self.recent, self.clock)
 
     def _advance(self, rows: Rows, now: float | None) -> float:
         if now is None:
@@ -106,8 +128,8 @@ class Tally:
             self._settle(np.full(len(shown), int(now)), shown, np.array(self.summary)[:, shown])
         now = max(now, self.clock)
         if self.half_life:
-            for cells in (self.recent, self.settled):
-                cells.sums[:] *= 0.5 ** ((now - self.clock) / self.half_life)
+            fade = 0.5 ** ((now - self.clock) / self.half_life)
+            self.recent, self.settled = self.recent.times(fade), self.settled.times(fade)
         self.clock = now
         return now
 
@@ -130,7 +152,6 @@ class Tally:
         if self.window:
             cells = cells.only(cells.time >= math.floor(now - self.window))
         self.recent = cells
-        self._refit(now, wait)
 
     @property
     def _slice(self) -> int:
@@ -189,7 +210,11 @@ class Tally:
             ticks, period = np.unique(second, return_inverse=True)
             waiting = ticks > now - wait
             layout = Layout(cells.arm, *_pool_thin_periods(period, cells.sums[0], waiting, cells))
-            fit = fit_factors(layout, cells.sums, summary[4:])
+            # An impression counts as far as its arm's rewards have had the time to arrive.
+            sums, young = cells.sums.copy(), waiting[period]
+            if young.any():
+                sums[0, young] *= self.delays.maturity(layout.arm[young], now - second[young])
+            fit = fit_factors(layout, sums, summary[4:])
             fitted = np.vstack([cells.sums, fit.exposure, fit.evidence, fit.credit])
             summary += totals(layout.arm, fitted, arms)
             self.position_factor = fit.position_factor
@@ -221,11 +246,14 @@ class Tally:
             self.settled_until = self.closed_until = max(until, self.closed_until)
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"recent": tuple(self.recent), "settled": tuple(self.settled)}
+        state = {name: value for name, value in vars(self).items() if name != "_earlier"}
+        cells = {"recent": tuple(self.recent), "settled": tuple(self.settled)}
+        return state | cells | {"delays": self.delays.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in vars(self).keys() - {"window", "half_life"}:
+        for name in vars(self).keys() - {"window", "half_life", "delays", "_earlier"}:
             setattr(self, name, state[name])
+        self.delays = Delays(state.get("delays"))  # Older models have none.
         self.recent, self.settled = Cells(*state["recent"]), Cells(*state["settled"])
 
 
