@@ -46,14 +46,16 @@ class Delays:
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         self.arms: Ints = state["arms"] if state else np.empty(0, np.int64)
         self.sums: Floats = state["sums"] if state else np.zeros((3, 0, 0))
+        # The metric's window, as last observed.
+        self.wait: float = state["wait"] if state else 0.0
 
     def state(self) -> dict[str, Any]:
-        return {"arms": self.arms, "sums": self.sums}
+        return dict(vars(self))
 
     def renumbered(self, numbers: Ints) -> "Delays":
         """A copy in which arm i is `numbers[i]`, or is left out if that is negative."""
         arms = numbers[self.arms]
-        return Delays({"arms": arms[arms >= 0], "sums": self.sums[:, arms >= 0]})
+        return Delays(self.state() | {"arms": arms[arms >= 0], "sums": self.sums[:, arms >= 0]})
 
     def observe(
         self, before: Snapshot, after: Snapshot, wait: float, half_life: float | None
@@ -67,7 +69,7 @@ class Delays:
         size = np.copysign(np.abs(new.sums[2]).sum() / np.abs(new.sums[1]).sum(), total)
         if not old.size or size == 0:
             return
-        bins = int(_place(wait)) + 1
+        self.wait, bins = wait, int(_place(wait)) + 1
         known = self._make_room(new, bins)
         self.sums *= 0.5 ** (max(after.clock - before.clock, 0) / (HALF_LIFE_WINDOWS * wait))
         rows = self._rows(max(new.arm.max(), old.arm.max()))

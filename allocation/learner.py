@@ -52,6 +52,7 @@ class Learner(Policy):
         if isinstance(earlier, Learner):
             numbers = [self.table.index.get(key, -1) for key in earlier.keys]
             self.tally.follow(earlier.tally, np.array(numbers, np.int64))
+            self.changed()
 
     def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         return beliefs.location, beliefs.spread

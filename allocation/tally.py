@@ -89,6 +89,8 @@ class Tally:
             cells = earlier.recent.only(numbers[earlier.recent.arm] >= 0)
             cells = Cells.of(cells.time, cells.position, numbers[cells.arm], cells.sums)
             self._earlier = Snapshot(cells, earlier.clock)
+        if self.clock is not None and self.delays.wait:
+            self._refit(self.clock, self.delays.wait)
 
     def is_timed(self, rows: Rows) -> bool:
         placed = rows.at is not None or rows.position is not None

@@ -59,6 +59,8 @@ def refit(bucket: Bucket) -> None:
             changes = [(None, Showing(*row)) for row in rows]
             introduce(experiment, bucket, policy, changes)
             _update(policy, changes, metric, min(rows[-1][1], timezone.now()).timestamp())
+    # Stored showings do not say when their rewards came, so the old model's delays stay.
+    policy.follow(policy_of(experiment, bucket).policy)
     save(experiment, bucket, policy, model.version + 1)
     PolicyModel.objects.filter(bucket=bucket).update(stale=False)
     notify("learnt", experiment.pk)

@@ -8,10 +8,10 @@ from django.utils import timezone
 
 from allocation import Feedback, learns
 from experiments import sql
-from experiments.learning.current import blank_policy, logged_as, save
+from experiments.learning.current import blank_policy, logged_as, policy_of, save
 from experiments.measuring.definition import Definition
 from experiments.measuring.series import definition_of
-from experiments.models import Bucket, Experiment, Metric, PolicyModel, Series
+from experiments.models import Bucket, Experiment, Metric, Series
 from experiments.publishing import publish_weights
 
 # Columns: arm, time, impressions, reward, squared reward. An epoch that began inside a slice is a
@@ -60,11 +60,12 @@ def _rows(series: Series, bucket: Bucket, baseline: Bucket) -> list[tuple[Any, .
 def _fit(
     experiment: Experiment, bucket: Bucket, metric: Metric, rows: list[tuple[Any, ...]]
 ) -> None:
-    policy = blank_policy(experiment, bucket)
+    policy, earlier = blank_policy(experiment, bucket), policy_of(experiment, bucket)
+    # The sums do not say when rewards came, but their growth since the last fit does.
+    policy.follow(earlier.policy)
     if rows:
         at, shown, reward, reward_sq = np.array([row[1:] for row in rows]).T
         reward = -reward if metric.lower_is_better else reward
         feedback = Feedback([row[0] for row in rows], shown, reward, reward_sq, at)
         policy.update(feedback, timezone.now().timestamp(), metric.window_seconds)
-    version = PolicyModel.objects.filter(bucket=bucket).values_list("version", flat=True).first()
-    save(experiment, bucket, policy, (version or 0) + 1)
+    save(experiment, bucket, policy, earlier.version + 1)
