@@ -1,6 +1,6 @@
 """Error rates and sample sizes by simulation, and `analyze` beside Polars with tea-tasting.
 
-make bench B=statistics ARGS="errors sizes"     some of: errors, stress, sizes, analyze
+make bench B=statistics ARGS="errors sizes"     or any other parts: see `main`
 """
 
 import json
@@ -16,10 +16,13 @@ import numpy as np
 import polars as pl
 
 from benchmarks import verdicts as sim
+from benchmarks.delays import delays
 from benchmarks.harness import Report, peer_python
+from benchmarks.timelines import timelines
 from benchmarks.verdicts import Looks, World, rival_verdicts
 from experiments.stats import plan
 from experiments.stats.boundary import Design
+from manyarms.runtime import setup_django
 
 SEED = 2027
 # The name, the world, and the effect that the test is planned for.
@@ -86,6 +89,8 @@ def stress(report: Report, rng: np.random.Generator) -> None:
         looks = Looks.of(runs)
         missed.append((abs(looks.found.difference - 0.001) > looks.margin(Design(1.0))).any(axis=1))
     report.add("95/5, base 0.1%, +100%: difference's interval misses", 100 * np.mean(missed), "%")
+    for name, share in sim.skewed_single_looks(4000, rng).items():
+        report.add(f"one look at skewed revenue, 95/5: {name}", 100 * share, "% of runs")
     for quantile in (0.5, 0.95):
         uncovered, erred = sim.quantile_errors(quantile, 1000, rng)
         report.add(f"quantile {quantile}: one 95% interval covers", 100 - 100 * uncovered, "%")
@@ -155,7 +160,11 @@ def analyze(report: Report, rng: np.random.Generator, rows: int = 5_000_000) -> 
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (errors, stress, sizes, analyze)}
+    setup_django()
+    from benchmarks.automatic_runs import automatic_runs
+
+    every = (errors, stress, sizes, timelines, automatic_runs, delays, analyze)
+    parts = {part.__name__: part for part in every}
     chosen = sys.argv[1:] or list(parts)
     if not set(chosen) <= set(parts):
         sys.exit(f"The parts are: {', '.join(parts)}.")

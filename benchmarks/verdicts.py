@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from experiments.stats import Histogram, compare_quantiles, estimate_quantile
+from experiments.stats import Cell, Histogram, compare, compare_quantiles, estimate_quantile
 from experiments.stats.boundary import Design, critical, mixture
 from experiments.stats.estimator import (
     Contrast,
@@ -184,6 +184,18 @@ def repeat_users(runs: int, rng: np.random.Generator) -> tuple[float, float]:
             erred[index] |= Looks(contrast(*sides), True, True).verdicts(design) != 0
     by_units, by_requests = erred.mean(axis=1).tolist()
     return by_units, by_requests
+
+
+def skewed_single_looks(runs: int, rng: np.random.Generator) -> dict[str, float]:
+    """How often 5,000 users are called worse than 95,000 like them. 3% spend, lognormally."""
+    found = []
+    for _ in range(runs):
+        spent = {n: rng.lognormal(3, 1.5, rng.binomial(n, 0.03)) for n in (95_000, 5000)}
+        a, b = ([Cell(n / 1e5, n, y.sum(), y @ y)] for n, y in spent.items())
+        found.append(compare(a, b, method="single_look"))
+    by_welch = [one.p_value_raw < ALPHA and one.difference < 0 for one in found]
+    ours = [one.verdict == "worse" for one in found]
+    return {"worse by Welch's test": np.mean(by_welch), "worse by ours": np.mean(ours)}
 
 
 def quantile_errors(quantile: float, runs: int, rng: np.random.Generator) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from experiments.measuring.series import rebuild, refresh
 from experiments.models import Bucket, Epoch, Experiment, Phase, Rollout
 from experiments.models.phase import EpochBucket
 from experiments.notices import notify
+from experiments.states import served_state
 from experiments.touches import LATEST, touch
 
 # Smaller moves are not published, so that epochs stay few.
@@ -24,7 +25,7 @@ def publish(experiment: Experiment) -> None:
         if last is None or (last.traffic, last.buckets) != (experiment.traffic, buckets):
             _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
         if experiment.kind != Experiment.Kind.IMPORTED:
-            _note_serving(stored, experiment.state in SERVING_STATES)
+            _note_serving(stored, served_state(experiment) in SERVING_STATES)
         if phase.rollout_id is None:
             Phase.objects.filter(pk=phase.pk).update(ends_at=experiment.ends_at)
         touch(phase_id=phase.pk)
@@ -93,6 +94,9 @@ def phase_begin(experiment: Experiment, rollout: Rollout | None = None, share: f
     """Start the test, or a stage of a rollout. Whatever ran before is frozen."""
     phase_end(experiment)
     now = timezone.now()
+    if experiment.max_duration and not rollout:
+        latest = now + timedelta(seconds=experiment.max_duration)
+        experiment.ends_at = min(experiment.ends_at or latest, latest)
     experiment.phase = Phase.objects.create(
         experiment=experiment,
         run=experiment.run,

@@ -94,6 +94,11 @@ def _winner_withdrawn(experiment: Experiment, rollout: Rollout) -> bool:
     return withdrawn.exists() if known is None else known
 
 
+def served_state(experiment: Experiment) -> str:
+    """The state that servers act on. Without its winner a rollout waits, and counts nobody."""
+    return State.PAUSED if status_of(experiment) == "winner_withdrawn" else experiment.state
+
+
 def actions_of(experiment: Experiment) -> Mapping[Action, str]:
     """What can be done now, with the state that each action leads to."""
     actions = LIFECYCLE[status_of(experiment)].actions

@@ -18,6 +18,7 @@ class Touch(NamedTuple):
     since: datetime
     due: datetime | None
     units: list[str]
+    created_at: datetime
 
 
 def touch(
@@ -28,13 +29,18 @@ def touch(
     series_id: int | None = None,
     since: datetime = EARLIEST,
     due: datetime | None = None,
+    created_at: datetime | None = None,
 ) -> None:
-    """With no units, it only has the phase looked at again."""
-    where = {"project": project_id, "phase": phase_id, "series": series_id}
+    """With no units, it only has the phase looked at again.
+
+    A touch that is passed on keeps its `created_at`, or results would seem newer than they are.
+    """
+    where = {"project": project_id, "phase": phase_id, "series": series_id, "created": created_at}
     for start in range(0, len(units) or 1, CHUNK):
         sql.execute(
-            "INSERT INTO touch (project_id, phase_id, series_id, since, due, units) "
-            "VALUES (%(project)s, %(phase)s, %(series)s, %(since)s, %(due)s, %(units)s::text[])",
+            """INSERT INTO touch (project_id, phase_id, series_id, since, due, units, created_at)
+               VALUES (%(project)s, %(phase)s, %(series)s, %(since)s, %(due)s, %(units)s::text[],
+                   coalesce(%(created)s, clock_timestamp()))""",
             where | {"since": since, "due": due, "units": list(units[start : start + CHUNK])},
         )
 
@@ -76,7 +82,7 @@ def claim(
         DELETE FROM touch WHERE id = ANY(ARRAY(
             SELECT id FROM (SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM free) f
             WHERE before < %(limit)s))
-        RETURNING project_id, experiment_id, series_id, since, due, units""",
+        RETURNING project_id, experiment_id, series_id, since, due, units, created_at""",
         {"phase": phase_id, "now": now, "series": bulk_of, "limit": limit},
     )
     return [Touch(*row) for row in found]

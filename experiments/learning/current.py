@@ -37,8 +37,9 @@ def blank_policy(experiment: Experiment, bucket: Bucket, *, with_prior: bool = T
     """The policy before any of this experiment's feedback."""
     model = PolicyModel.objects.filter(bucket=bucket).defer("data").first()
     spec = _spec(bucket, model)
-    named = {*spec.get("weights", ()), *spec.get("retired", ())}
     arms = arms_since(experiment, -1)
+    # A race may retire every arm that it began with, so there the later ones count alike.
+    named = {row.arm.key for row in arms} if spec.get("retired") else spec.get("weights", ())
     founders = [row.arm for row in arms if not row.added_later or row.arm.key in named]
     policy = make_policy(arms=founders, **spec)
     if len(founders) < len(arms):

@@ -34,15 +34,29 @@ def objections(results: Results, between: str | None, winner: str) -> list[Objec
         for bar in results.barred
         if (bar.between, bar.key) == (between, winner)
     ]
-    found += [
-        Objection(guardrail_sentence(one), one.guardrail == "breached")
-        for one in results.comparisons
-        if (one.between, one.variant) == (between, winner) and one.guardrail not in (None, "safe")
-    ]
+    ours = [one for one in results.comparisons if one.between == between]
+    own = [one for one in ours if one.variant == winner]
+    for one in own:
+        if one.role == "primary" and one.verdict == "worse":
+            found.append(Objection(f"{winner} does worse than {one.baseline}.", True))
+        if one.guardrail not in (None, "safe"):
+            found.append(Objection(guardrail_sentence(one), one.guardrail == "breached"))
+    if not any(one.baseline == winner for one in ours):
+        unjudged = set(results.guardrails) - {one.metric for one in own} - set(results.building)
+        found += [
+            Objection(
+                f"{winner} has not been compared with anything on the guardrail {key}.", False
+            )
+            for key in sorted(unjudged)
+        ]
     found += [Objection(f"{key} is still being computed.", False) for key in results.building]
     if results.recounting:
         found.append(Objection("The figures are being counted again after an exclusion.", False))
     return sorted(found, key=lambda objection: not objection.lasting)
+
+
+def is_barred(results: Results, between: str | None, winner: str) -> bool:
+    return any(one.lasting for one in objections(results, between, winner))
 
 
 def advice_for(results: Results, between: str | None, winner: str) -> tuple[Advice, str]:
@@ -51,6 +65,9 @@ def advice_for(results: Results, between: str | None, winner: str) -> tuple[Advi
         return "roll_out", f"Roll out {winner}."
     if found[0].lasting:
         return "hold_back", f"Hold back. {found[0].message}"
+    if results.finished and not (results.building or results.recounting):
+        way_on = "No more data will come: set a later end time, or overrule this."
+        return "hold_back", f"Hold back. {found[0].message} {way_on}"
     return "wait", f"Do not roll it out yet. {found[0].message}"
 
 

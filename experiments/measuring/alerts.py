@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from experiments.measuring.advice import guardrail_sentence
 from experiments.measuring.crossings import CROSSED
+from experiments.measuring.reading import fit_to_state
 from experiments.measuring.shapes import Results
 from experiments.models import Alert, Experiment, Phase
 
@@ -40,28 +43,24 @@ def raise_for(phase: Phase, results: Results) -> None:
 
 
 def _verdicts(phase: Phase, results: Results) -> Iterator[tuple[str, str]]:
-    """The alerts so far say what people believe. Each withdrawal lets the rest be raised again."""
-    headline = results.headline
+    """One alert for each verdict, advice and winner, and again after a withdrawal.
+
+    The keys of the alerts so far say what people have been told.
+    """
+    headline, worded = results.headline, structs.replace(results.headline)
+    fit_to_state(worded, phase.experiment)
+    message = f"{worded.sentence} {worded.next_step}"
     prefix = f"{phase.pk}:{Kind.VERDICT}:"
     earlier = Alert.objects.filter(experiment_id=phase.experiment_id, key__startswith=prefix)
     told = [key.split(":")[2] for key in earlier.order_by("pk").values_list("key", flat=True)]
     withdrawals = told.count(WITHDRAWN)
     believed = next((one for one in reversed(told) if one in (*CROSSED, WITHDRAWN)), None)
-    message = f"{headline.sentence} {headline.next_step}"
     if believed in CROSSED and believed != headline.verdict:
         withdrawals += 1
         yield f"{WITHDRAWN}:{withdrawals}", f"The earlier verdict is withdrawn. {message}"
-    for one in results.comparisons if believed == headline.verdict == "better" else ():
-        ours = one.role == "primary" and one.between == headline.between
-        if ours and one.decided and (at := one.decided.withdrawn_at):
-            about = f"The earlier verdict on {one.variant} is withdrawn."
-            yield f"replaced:{one.bucket}:{one.variant}:{at.isoformat()}", f"{about} {message}"
-    suffix = f":{withdrawals}" if withdrawals else ""
-    if headline.verdict == "better" and headline.advice == "wait":
-        # Apart from the verdict's own alert, which is then the go-ahead.
-        yield f"better{suffix}:waiting", message
-    elif results.ended and headline.verdict not in CROSSED:
+    about = f"{withdrawals}:{headline.advice}:{headline.winner or ''}"
+    if results.ended and headline.verdict not in CROSSED:
         if headline.advice != "wait":
-            yield f"ended{suffix}", message
+            yield f"ended:{about}", message
     elif headline.verdict != "collecting":
-        yield f"{headline.verdict}{suffix}", message
+        yield f"{headline.verdict}:{about}", message

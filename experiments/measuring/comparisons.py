@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from experiments import stats
-from experiments.measuring.crossings import final, follow
+from experiments.measuring.crossings import follow
 from experiments.measuring.definition import Kind
 from experiments.measuring.figures import Figures
-from experiments.measuring.plans import design_of, timelines
+from experiments.measuring.plans import design_of, horizon_passed, timelines
 from experiments.measuring.shapes import Comparison, Decided
 from experiments.measuring.splits import Split
 from experiments.models import Metric, Phase
@@ -43,8 +43,7 @@ def compare_split(
     for key, luck, timeline in zip(
         split.keys[1:], lucks, timelines(phase, figures, split), strict=True
     ):
-        over = figures.finished or (figures.metric.key, split.bucket or "", key) in looked
-        if over and design["method"] == "fixed_horizon":
+        if horizon_passed(design, figures, (figures.metric.key, split.bucket or "", key) in looked):
             timeline = stats.Timeline(1.0)
         designs.append(design | {"luck": (first_luck, luck), "timeline": timeline} | changes)
     if figures.definition.kind == Kind.QUANTILE:
@@ -84,8 +83,9 @@ def compare_all(
                 else:
                     stored = crossings.get((figures.metric.key, split.bucket or "", variant))
                     units = result.baseline_units + result.variant_units
-                    result, decided = follow(result, stored, phase, now, units=units)
-                result = final(result) if figures.finished else result
+                    result, decided = follow(
+                        result, stored, phase, now, units=units, finished=figures.finished
+                    )
                 one = shaped(figures.metric, split, variant, result)
                 one.decided = decided
                 if figures.metric.role == Role.GUARDRAIL:

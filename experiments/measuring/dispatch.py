@@ -22,12 +22,11 @@ def dispatch(now: datetime) -> bool:
     for one in claimed:
         groups[one.project_id or 0, one.experiment_id].append(one)
     for (project_id, experiment_id), touches in groups.items():
-        units = list({unit for one in touches for unit in one.units})
-        _pass_on(project_id, experiment_id, units, min(one.since for one in touches))
+        _pass_on(project_id, experiment_id, touches)
     return sum(len(one.units) for one in claimed) >= CHUNK
 
 
-def _pass_on(project_id: int, experiment_id: int | None, units: list[str], since: datetime) -> None:
+def _pass_on(project_id: int, experiment_id: int | None, touches: list[Touch]) -> None:
     """A unit that enrols after this has looked is touched by its own exposure."""
     phases = Phase.objects.filter(experiment__project_id=project_id, measuring=True)
     if experiment_id is not None:
@@ -36,6 +35,8 @@ def _pass_on(project_id: int, experiment_id: int | None, units: list[str], since
     owners = dict(phases.values_list("pk", "experiment_id"))
     if not owners:
         return
+    units = list({unit for one in touches for unit in one.units})
+    since, created_at = min(one.since for one in touches), min(one.created_at for one in touches)
     ids = {*units, *(unit for group in alias_groups(project_id, units) for unit in group)}
     found = sql.rows(
         """SELECT e.phase_id, array_agg(e.unit) FROM unnest(%(units)s::text[]) AS t(unit)
@@ -44,7 +45,7 @@ def _pass_on(project_id: int, experiment_id: int | None, units: list[str], since
         {"units": sql.as_array(sorted(ids)), "phases": list(owners)},
     )
     for phase_id, enrolled in found:
-        touch(enrolled, phase_id=phase_id, since=since)
+        touch(enrolled, phase_id=phase_id, since=since, created_at=created_at)
     if experiment_id in owners.values():
         entered = {
             unit for pk, enrolled in found if owners[pk] == experiment_id for unit in enrolled

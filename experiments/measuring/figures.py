@@ -58,6 +58,9 @@ class Figures:
     traffic: dict[tuple[str, str], Values] = field(default_factory=dict)
     # How much serving time the closed windows cover.
     seconds: float = 0.0
+    # The same as a share of a plan by time, and when that plan ends.
+    elapsed: float = 0.0
+    planned_end: datetime | None = None
     # The test has ended, and no window is still open.
     finished: bool = False
     # A diversity metric over items that nothing tells apart, so that it can see no change.

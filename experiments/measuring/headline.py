@@ -1,14 +1,16 @@
 """The verdict in one sentence, with what to do next."""
 
+import math
 from collections.abc import Callable
 
 from allocation import POLICIES
 from experiments import figures
-from experiments.measuring.advice import advice_for, halt_reason, objections, stage_holdup
+from experiments.measuring.advice import advice_for, halt_reason, is_barred, stage_holdup
 from experiments.measuring.shapes import Comparison, Headline, Interval, Results
 from experiments.measuring.splits import Split
 from experiments.models import Experiment, Metric, Phase
 from experiments.ranking.preferences import headline_for, preferences_of
+from experiments.stats.verdicts import MIN_UNITS
 
 Kind = Experiment.Kind
 _AGAIN = "Set a later end time to run on, or stop it."
@@ -47,14 +49,11 @@ def _verdict(
 ) -> Headline:
     better = [one for one in ours if one.verdict == "better"]
     open_ = [one for one in ours if one.verdict != "worse"]
-    racing = _still_racing(results, split)
+    # A beaten control may stay in the race for the guardrails' sake alone.
+    racing = [key for key in _still_racing(results, split) if not (better and key == split.keys[0])]
     # A race's winner is the arm that is left. Otherwise it is the best that could be rolled out.
     left = [one for one in better if [one.variant] == racing]
-    fit = [
-        one
-        for one in better
-        if not any(o.lasting for o in objections(results, one.between, one.variant))
-    ]
+    fit = [one for one in better if not is_barred(results, one.between, one.variant)]
     lead = _best(left or fit or better or open_ or ours, primary)
     headline = Headline(
         between=split.between,
@@ -195,19 +194,19 @@ def _leader(primary: Metric, split: Split, ours: list[Comparison], results: Resu
     """The group that a learning experiment would bet on, leaving out any that must not ship."""
     if not any(_learns(bucket.policy) for bucket in results.buckets):
         return None
-    worse = {one.variant for one in ours if one.verdict == "worse"}
+    seen = {one.key: one.units or 0 for one in results.buckets}
     scores = {split.keys[0]: 0.0} | {one.variant: _gain(one, primary) for one in ours}
     if split.between == "arms":
         # The policy knows the open windows too, so a headline need not wait for them.
         bucket = next(one for one in results.buckets if one.key == split.bucket)
         scores = {arm["key"]: arm["mean"] for arm in (bucket.model or {}).get("arms", ())}
+        seen = {arm.key: arm.units or 0 for arm in bucket.arms}
     elif results.pending_units:
         return None
-    ranked = sorted(scores.keys() - worse, key=lambda key: (-scores[key], split.places.get(key, 0)))
-    lasting = (
-        (key, any(o.lasting for o in objections(results, split.between, key))) for key in ranked
-    )
-    return next((key for key, barred in lasting if key in split.places and not barred), None)
+    # A group that hardly anyone has had would lead on its prior alone.
+    tried = [key for key in split.keys[1:] if seen.get(key, 0) >= MIN_UNITS]
+    ranked = sorted((split.keys[0], *tried), key=lambda key: -scores.get(key, -math.inf))
+    return next((key for key in ranked if not is_barred(results, split.between, key)), None)
 
 
 def _learns(policy: str | None) -> bool:
@@ -227,7 +226,7 @@ def _nothing_to_compare(phase: Phase, results: Results) -> Headline:
         next_step="For a verdict, add a baseline bucket beside it.",
         advice="none",
     )
-    if results.ended and _learns(bucket.policy):
+    if results.ended and _learns(bucket.policy) and (bucket.units or 0) >= MIN_UNITS:
         headline.between, headline.leader = "buckets", bucket.key
         headline.advice, headline.next_step = advice_for(results, "buckets", bucket.key)
     return headline

@@ -16,6 +16,7 @@ from experiments.touches import LATEST
 
 Role = Metric.Role
 
+_FIRST = "SELECT min(slice) FROM {table} WHERE series_id = %(series)s AND {size} > 0"
 _BY_STEP = """
     SELECT bucket, arm, width_bucket(slice, %(edges)s::timestamptz[]), sum({size})::bigint
     FROM {table} WHERE series_id = %(series)s AND slice < %(closed)s GROUP BY 1, 2, 3"""
@@ -62,15 +63,28 @@ def add_traffic(phase: Phase, figures: Figures, as_of: datetime) -> None:
     figures.finished = as_of >= until and not still_open
     if not figures.finished:
         until = min(until, definition.closed_until(phase, as_of))
-    figures.seconds = phase.seconds_served(until)
-    if phase.planned_seconds is None:
-        return
-    length = phase.planned_seconds / STEPS
-    edges = [phase.time_after_serving(length * step) or LATEST for step in range(1, STEPS + 1)]
     table, size = ("slot_tally", "lists") if definition.by_showing else ("cell", "units")
-    params = {"series": figures.series.pk, "closed": figures.closed_until, "edges": edges}
+    params: dict[str, Any] = {"series": figures.series.pk, "closed": figures.closed_until}
+    # The clock starts with the traffic, since a test is often started before its code is live.
+    first = sql.value(_FIRST.format(table=table, size=size), params)
+    idle = max(phase.seconds_served(first or until), 0.0)
+    figures.seconds = max(phase.seconds_served(until) - idle, 0.0)
+    if (planned := phase.planned_seconds) is None or first is None:
+        return
+    if planned < phase.experiment.planned_days * 86400:
+        planned = max(planned - idle, 1.0)  # It runs to the end time, which has not moved.
+    # Rounded, so that such a plan is complete at that time.
+    figures.elapsed = round(figures.seconds / planned, 9)
+    edges = [phase.time_after_serving(idle + planned * (n + 1) / STEPS) for n in range(STEPS)]
+    figures.planned_end = edges[-1]
+    params["edges"] = [edge or LATEST for edge in edges]
     for bucket, arm, step, count in sql.rows(_BY_STEP.format(table=table, size=size), params):
         figures.traffic.setdefault((bucket, arm), np.zeros(STEPS + 1))[step] = count
+
+
+def horizon_passed(design: dict[str, Any], figures: Figures, looked: bool) -> bool:
+    """Whether a fixed horizon has come, whatever its progress is now said to be."""
+    return design["method"] == "fixed_horizon" and (looked or figures.finished)
 
 
 def timelines(phase: Phase, figures: Figures, split: Split) -> list[stats.Timeline | None]:
@@ -81,17 +95,10 @@ def timelines(phase: Phase, figures: Figures, split: Split) -> list[stats.Timeli
     for (bucket, arm), counts in figures.traffic.items():
         if (place := split.place_of(bucket, arm)) is not None:
             groups[place] += counts
-    elapsed = elapsed_share(phase, figures)
-    return [stats.timeline_of(groups[0], variant, elapsed) for variant in groups[1:]]
-
-
-def elapsed_share(phase: Phase, figures: Figures) -> float:
-    """Rounded, so that a plan that runs to the end time is complete at that time."""
-    return round(figures.seconds / (phase.planned_seconds or math.inf), 9)
+    return [stats.timeline_of(groups[0], variant, figures.elapsed) for variant in groups[1:]]
 
 
 def turning_points(phase: Phase, primary: Figures) -> list[datetime]:
     """When the verdict can change by the clock alone: the end time, and the end of the plan."""
-    planned = phase.planned_seconds and phase.time_after_serving(phase.planned_seconds)
-    ends = [phase.ends_at, primary.definition.closes_at(planned) if planned else None]
-    return [] if phase.ended_at else [at for at in ends if at]
+    planned = primary.planned_end and primary.definition.closes_at(primary.planned_end)
+    return [] if phase.ended_at else [at for at in (phase.ends_at, planned) if at]

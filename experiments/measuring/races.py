@@ -43,6 +43,11 @@ def changed_retirements(
             },
             **design_of(phase, primary),
         )
+        left = {key for place, key in enumerate(split.keys) if place not in out}
+        ours = [one for one in comparisons if one.bucket == bucket.key and one.variant in left]
+        if any(one.guardrail == "unproven" for one in ours):
+            # Guardrails are judged against the control, so it keeps its traffic until they are.
+            out = [place for place in out if place != 0]
         now = [*by_hand, *(split.keys[place] for place in out)]
         if set(now) != set(retired):
             found.append((bucket, now))

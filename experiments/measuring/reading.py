@@ -42,11 +42,12 @@ def results_of(experiment: Experiment, phase: Phase | None = None) -> Results:
         results.headline.advice = "none"
         results.headline.next_step = "These results froze when the experiment was restarted."
     elif not (phase and phase.rollout_id):
-        _fit_to_state(results.headline, experiment)
+        fit_to_state(results.headline, experiment)
     return results
 
 
-def _fit_to_state(headline: Headline, experiment: Experiment) -> None:
+def fit_to_state(headline: Headline, experiment: Experiment) -> None:
+    """Make the present run's next step true of the experiment as it stands now."""
     if experiment.kind == Experiment.Kind.LIVE:
         fit_to_status(headline, status_of(experiment))
     elif experiment.kind == Experiment.Kind.HOLDOUT and experiment.stopped_at:
@@ -69,6 +70,7 @@ def _blank(experiment: Experiment, phase: Phase | None) -> Results:
         for bucket in experiment.buckets.all()
     ]
     return Results(
+        guardrails=list(experiment.metrics.filter(role="guardrail").values_list("key", flat=True)),
         run=phase.run if phase else experiment.run,
         buckets=[] if phase and phase.rollout_id else buckets,
         headline=Headline() if experiment.started_at else msgspec.structs.replace(DRAFT),
@@ -83,7 +85,7 @@ def summary_of(experiment: Any) -> Summary:
     summary = msgspec.convert(experiment.summary or {}, Summary)
     if not experiment.started_at:
         summary.headline = msgspec.structs.replace(DRAFT)
-    _fit_to_state(summary.headline, experiment)
+    fit_to_state(summary.headline, experiment)
     return summary
 
 

@@ -18,6 +18,7 @@ from experiments.measuring.definition import Definition
 from experiments.measuring.figures import Figures
 from experiments.measuring.headline import headline_of
 from experiments.measuring.luck import add_luck
+from experiments.measuring.reading import results_of
 from experiments.measuring.rollup import mark_due
 from experiments.measuring.series import is_current, is_recounting
 from experiments.measuring.shapes import Barred, Decided, Diversity, Results, SampleRatio, Summary
@@ -90,6 +91,9 @@ def _compute(phase_id: int, lease: datetime, *, may_retire: bool = True) -> None
             "SELECT true FROM touch WHERE phase_id = %(phase)s AND failed LIMIT 1",
             {"phase": phase_id},
         )
+    if phase.run != phase.experiment.run and not _completes_earlier_run(phase, results):
+        Result.objects.filter(pk=phase_id, due_at=lease).update(due_at=None)
+        return None
     if retirements and may_retire:
         for bucket, arms in retirements:
             races.retire(phase, bucket, arms)
@@ -125,6 +129,22 @@ def _compute(phase_id: int, lease: datetime, *, may_retire: bool = True) -> None
         recounted = Phase.objects.filter(pk=phase_id, recounted_at=phase.recounted_at)
         recounted.filter(recounting=True).update(recounting=False)
     return None
+
+
+def _completes_earlier_run(phase: Phase, results: Results) -> bool:
+    """A restart may change the plan and the metrics, and the run before must not be judged by them.
+
+    So its results only take in what was logged before it ended, and only if they ask the same.
+    """
+
+    def question(found: Results) -> object:
+        return found.confidence, found.headline.between, [key_of(c) for c in found.comparisons]
+
+    stored = results_of(phase.experiment, phase)
+    if stored.as_of is None:
+        return not results.building
+    behind = stored.as_of < (phase.ended_at or LATEST)
+    return behind and bool(stored.comparisons) and question(stored) == question(results)
 
 
 def _results(phase: Phase, now: datetime) -> Computed:
@@ -185,6 +205,8 @@ def _results(phase: Phase, now: datetime) -> Computed:
         display = counts.display_source([(one.series, one.definition) for one in measured])
         results.periods, results.period_seconds = counts.count_periods(display)
         _add_open_windows(phase, results, measured)
+    results.finished = results.ended and all(one.finished for one in measured)
+    results.guardrails = [one.key for one in metrics if one.role == Metric.Role.GUARDRAIL]
     results.barred = [] if phase.rollout_id else _barred(phase)
     results.cautions = cautions_of(results, [str(one.metric) for one in measured if one.blind])
     results.headline = headline_of(phase, metrics[0], splits, results)
@@ -218,9 +240,13 @@ def _barred(phase: Phase) -> list[Barred]:
         )
         for one in Rollout.objects.filter(pk__in=in_run).exclude(reason="")
     ]
+    buckets = list(experiment.buckets.all())
     found += [
-        Barred("buckets", one.key, f"The policy of {one.key} was replaced during the test.")
-        for one in experiment.buckets.filter(replaced_in_run=phase.run)
+        Barred("buckets", one.key, f"The settings of {changed.key} were changed during the test.")
+        for changed in buckets
+        if changed.changed_in_run == phase.run
+        # Every bucket is compared with the baseline.
+        for one in (buckets if changed == buckets[0] else [changed])
     ]
     withdrawn = experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True)
     keys = withdrawn if experiment.sticky else []

@@ -85,7 +85,7 @@ def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: d
             # Counted as a build, so that no verdict is given while only some units are capped.
             series.units_built, series.units_to_build = 0, _touch_all(phase, series, definition)
             series.save(update_fields=["cap", "units_built", "units_to_build"])
-    elif series.refreshes < phase.refreshes and not _has_bulk(phase):
+    if series.refreshes < phase.refreshes and not _has_bulk(phase):
         Series.objects.filter(pk=series.pk).update(refreshes=phase.refreshes)
         _touch_all(phase, series, definition)
 

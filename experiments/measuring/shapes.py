@@ -175,6 +175,8 @@ class Results(Struct, kw_only=True):
     as_of: datetime | None = None
     # Its end time has come.
     ended: bool = False
+    # And every metric's windows have closed.
+    finished: bool = False
     # Units with a window of the primary metric still open.
     pending_units: int = 0
     next_close_at: datetime | None = None
@@ -182,6 +184,7 @@ class Results(Struct, kw_only=True):
     buckets: list[BucketResult] = []
     comparisons: list[Comparison] = []
     headline: Headline = field(default_factory=Headline)
+    guardrails: list[str] = []
     cautions: list[Caution] = []
     barred: list[Barred] = []
     health: list[Check] = []

@@ -4,7 +4,14 @@ from django.db import migrations, models
 
 # Every stored result is judged again, so that none is acted on without its guardrails' states.
 # Experiments that were paused are counted again too, without the events from their pauses.
+# A verdict's alert gets the key that it would have now, so that it is not sent twice.
 JUDGE_AGAIN = """
+UPDATE experiments_alert a
+SET key = concat(a.key, ':0:', told.advice, ':', r.summary -> 'headline' ->> 'winner')
+FROM experiments_result r,
+    (VALUES ('better', 'roll_out'), ('worse', 'keep_baseline'), ('no_difference', 'none'))
+        AS told(verdict, advice)
+WHERE a.key = concat(r.phase_id, ':verdict:', told.verdict);
 UPDATE experiments_result SET due_at = now();
 WITH paused AS (
     UPDATE experiments_phase p SET refreshes = refreshes + 1 FROM experiments_experiment e
@@ -27,9 +34,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="bucket",
-            name="replaced_in_run",
+            name="changed_in_run",
             field=models.IntegerField(
-                blank=True, help_text="A run whose results mix two kinds of policy here.", null=True
+                blank=True,
+                help_text="A run whose results mix two settings of this bucket.",
+                null=True,
             ),
         ),
         migrations.AddField(
@@ -137,6 +146,15 @@ class Migration(migrations.Migration):
                 condition=models.Q(("rollout", None)),
                 fields=("experiment", "run"),
                 name="one_test_phase",
+            ),
+        ),
+        migrations.AddField(
+            model_name="experiment",
+            name="max_duration",
+            field=models.BigIntegerField(
+                blank=True,
+                help_text="Seconds from the start of each run to its `ends_at`.",
+                null=True,
             ),
         ),
         migrations.RunSQL(JUDGE_AGAIN, migrations.RunSQL.noop),

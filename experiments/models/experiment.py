@@ -75,6 +75,9 @@ class Experiment(models.Model):
         default=14, db_default=14, help_text="The plan, with no `min_effect` or `planned_units`."
     )
     ends_at = models.DateTimeField(null=True, blank=True, help_text="When it stops enrolling.")
+    max_duration = models.BigIntegerField(
+        null=True, blank=True, help_text="Seconds from the start of each run to its `ends_at`."
+    )
     cuped = models.BooleanField(default=True)
     randomised = models.BooleanField(default=True, help_text="False for an import with no split.")
 
@@ -174,8 +177,8 @@ class Bucket(models.Model):
     share = models.FloatField()
     policy = models.JSONField()
     recall = models.JSONField(null=True, blank=True)
-    replaced_in_run = models.IntegerField(
-        null=True, blank=True, help_text="A run whose results mix two kinds of policy here."
+    changed_in_run = models.IntegerField(
+        null=True, blank=True, help_text="A run whose results mix two settings of this bucket."
     )
 
     class Meta:

@@ -103,17 +103,14 @@ def _measured(
     design = plans.design_of(phase, figures)
     if planned := design["planned_units"]:
         design["planned_units"] = max(round(planned * bucket.share), 1)
-    if design["method"] == "fixed_horizon" and (decided or figures.finished):
+    if plans.horizon_passed(design, figures, looked=bool(decided)):
         design["timeline"] = stats.Timeline(1.0)
     elif (traffic := figures.traffic.get((bucket.key, ""))) is not None:
-        design["timeline"] = stats.timeline_of(
-            traffic, traffic, plans.elapsed_share(phase, figures)
-        )
+        design["timeline"] = stats.timeline_of(traffic, traffic, figures.elapsed)
     pairs = Pairs(units, baseline.reward, variant.reward, squares, differing)
     found, decided = crossings.follow(
-        compare_paired(pairs, **design), decided, phase, now, units=units
+        compare_paired(pairs, **design), decided, phase, now, units=units, finished=figures.finished
     )
-    found = crossings.final(found) if figures.finished else found
     return Preference(
         bucket=bucket.key,
         metric=figures.metric.key,

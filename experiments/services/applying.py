@@ -68,6 +68,8 @@ def _apply_one(project: Project, data: dict[str, Any], actor: Actor) -> Applied:
         if experiment.started_at:
             # A run keeps the plan that it began with, whatever the defaults have become.
             whole |= {name: getattr(experiment, name) for name in edits.PLAN if name not in data}
+        if experiment.started_at and (experiment.run > 1 or experiment.max_duration):
+            whole["ends_at"] = experiment.ends_at  # The start of the run has set it.
         whole["arms"] = [_BLANK_ARM | arm for arm in whole["arms"]]
         listed = whole["buckets"] or [msgspec.to_builtins(buckets.DEFAULT)]
         whole["buckets"] = [

@@ -37,11 +37,12 @@ def act() -> None:
     for experiment in Experiment.objects.filter(advised | watched):
         if (action := _due(experiment)[0]) is None:
             continue
+        seen = _last_change(experiment)
         if action != "halt":
             # Stored results may be half a minute old, and traffic must not be moved on those.
             compute(experiment.phase_id or 0)
         try:
-            _take_action(experiment)
+            _take_action(experiment, seen)
         except Refused as error:
             message = f"The automatic rollout could not start: {error.message}"
             defaults = {"kind": Alert.Kind.ROLLOUT, "message": message}
@@ -64,6 +65,10 @@ def action_for(
     return "advance" if is_over and not stage_holdup(results) else None
 
 
+def _last_change(experiment: Experiment) -> int | None:
+    return experiment.changes.values_list("pk", flat=True).first()
+
+
 def _due(experiment: Experiment) -> tuple[Action | None, Results]:
     results = results_of(experiment, experiment.phase)
     action = action_for(experiment, rollout_of(experiment), results, timezone.now())
@@ -75,9 +80,13 @@ def _due(experiment: Experiment) -> tuple[Action | None, Results]:
 
 
 @transaction.atomic
-def _take_action(experiment: Experiment) -> None:
+def _take_action(experiment: Experiment, seen: int | None) -> None:
     lock(experiment)
+    if _last_change(experiment) != seen:
+        return  # The results may be from before that edit. The next round has newer ones.
     (action, results), rollout = _due(experiment), rollout_of(experiment)
+    if action != "halt" and experiment.phase and experiment.phase.recounting:
+        return
     if action == "roll_out":
         _roll_out(experiment, results)
     elif action == "advance" and rollout:

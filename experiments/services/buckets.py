@@ -13,7 +13,7 @@ from allocation.spec import related
 from experiments.access.audit import Actor, audit
 from experiments.learning.current import policy_of
 from experiments.models import Bucket, Experiment, Metric, PolicyModel
-from experiments.services.edits import first_with_units
+from experiments.services.edits import changes_what_is_served, first_with_units
 from experiments.services.errors import Conflict, Refused, require_distinct
 from experiments.services.locking import lock_live
 from experiments.services.specs import BucketSpec
@@ -94,10 +94,10 @@ def store(experiment: Experiment, resolved: list[dict[str, Any]]) -> None:
         )
         if old and old.policy != bucket.policy and experiment.started_at:
             _relearn(bucket)
-            replaced = len(resolved) > 1 and old.policy["name"] != bucket.policy["name"]
-            if replaced and first_with_units(experiment.run_phases(), "bucket", [bucket.key]):
-                bucket.replaced_in_run = experiment.run
-                bucket.save(update_fields=["replaced_in_run"])
+        changed = old and len(resolved) > 1 and changes_what_is_served(old, fields)
+        if changed and first_with_units(experiment.run_phases(), "bucket", [bucket.key]):
+            bucket.changed_in_run = experiment.run
+            bucket.save(update_fields=["changed_in_run"])
 
 
 def _relearn(bucket: Bucket, **fields: Any) -> None:

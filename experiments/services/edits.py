@@ -7,9 +7,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import UNSET
 
+from allocation.spec import settings_of
 from experiments import sql
 from experiments.measuring.reading import results_of
-from experiments.models import Experiment, Phase
+from experiments.models import Bucket, Experiment, Phase
 from experiments.services.errors import Conflict, NeedsRestart, Refused
 from experiments.services.specs import ArmSpec, ExperimentSpec
 
@@ -18,7 +19,15 @@ FROZEN = {
     "local": "SDKs would disagree with the stored assignments.",
     "layer": "Its units could then be in two experiments of one layer.",
 }
-PLAN = ("method", "min_effect", "confidence", "planned_units", "planned_days", "cuped")
+PLAN = (
+    "method",
+    "min_effect",
+    "confidence",
+    "planned_units",
+    "planned_days",
+    "max_duration",
+    "cuped",
+)
 _PLANNED = "Verdicts are valid only if the test is planned before its data is seen."
 _LOCAL = "SDKs assign a local experiment from its split and targeting alone."
 # All that an import or a holdout lets anyone change.
@@ -66,13 +75,13 @@ def warnings_of(experiment: Experiment, data: dict[str, Any]) -> list[str]:
     results = results_of(experiment)
     if "buckets" not in data or not any(one.units for one in results.buckets):
         return []
-    stored = dict(experiment.buckets.values_list("key", "policy__name"))
-    wanted = {one["key"]: one["policy"]["name"] for one in data["buckets"]}
+    stored = {bucket.key: bucket for bucket in experiment.buckets.all()}
+    wanted = {one["key"]: one for one in data["buckets"]}
     found = [
-        f"The results of {key} will mix two policies, so it will not be advised or rolled out by "
-        "itself. Restart to test the new policy."
+        f"The results of {key} will mix two settings, so nothing will be rolled out on them by "
+        "itself. Restart to test the new setting."
         for key in stored
-        if len(wanted) > 1 and wanted.get(key, stored[key]) != stored[key]
+        if len(wanted) > 1 and key in wanted and changes_what_is_served(stored[key], wanted[key])
     ]
     if wanted.keys() - stored.keys() and results.headline.between == "arms":
         found.append(
@@ -82,6 +91,12 @@ def warnings_of(experiment: Experiment, data: dict[str, Any]) -> list[str]:
     elif wanted.keys() - stored.keys() and results.headline.winner:
         found.append("A new bucket takes users from the others, and widens every interval.")
     return found
+
+
+def changes_what_is_served(bucket: Bucket, fields: dict[str, Any]) -> bool:
+    """Whether a bucket's policy or recall is different. A setting at its default is no change."""
+    before, after = ([one["name"], settings_of(one)] for one in (bucket.policy, fields["policy"]))
+    return before != after or bool(fields.get("recall", bucket.recall) != bucket.recall)
 
 
 def _check_buckets(experiment: Experiment, old: list[str], new: list[str]) -> None:
@@ -120,7 +135,13 @@ def check_sticky_arms(experiment: Experiment, specs: list[ArmSpec]) -> None:
                 if getattr(spec, name) not in (UNSET, None, False, before):
                     message = "The control cannot be withdrawn: it is what a pause or stop serves."
                     raise Conflict(f"arms[{index}].{name}", message)
-        if old and spec.payload is not UNSET and not _same_json(spec.payload, old.payload):
+        # Once stopped it can ship nothing, and the control that is served for good may be mended.
+        if (
+            experiment.state != Experiment.State.STOPPED
+            and old
+            and spec.payload is not UNSET
+            and not _same_json(spec.payload, old.payload)
+        ):
             rewritten[spec.key] = index
     if rewritten and (key := first_with_units(experiment.run_phases(), "arm", list(rewritten))):
         raise NeedsRestart(

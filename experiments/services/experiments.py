@@ -1,7 +1,7 @@
 """Creating, editing, cloning and deleting experiments."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -19,7 +19,7 @@ from experiments.services import buckets, edits, layers, metrics
 from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
 from experiments.services.errors import Conflict, Refused, parse
 from experiments.services.locking import lock, state_after
-from experiments.services.specs import MAX_ARMS, ExperimentSpec
+from experiments.services.specs import MAX_ARMS, YEAR, ExperimentSpec
 from experiments.services.stages import stages_of
 from experiments.services.upsert import keys_of
 from manyarms_sdk.targeting import RuleError, compile_rule
@@ -145,9 +145,11 @@ def _check_settings(spec: ExperimentSpec) -> None:
         raise Refused("key", "Use letters, digits and _ . : - and start with a letter or digit.")
     if spec.local and spec.mode != "sticky":
         raise Refused("local", "Only a sticky experiment can be local.")
-    if spec.local and spec.ends_at:
+    if spec.ends_at and spec.ends_at > timezone.now() + timedelta(seconds=YEAR):
+        raise Refused("ends_at", "It must be within a year.")
+    if spec.local and (spec.ends_at or spec.max_duration):
         message = "SDKs cannot tell new units from enrolled ones, so a local test cannot have one."
-        raise Refused("ends_at", message)
+        raise Refused("ends_at" if spec.ends_at else "max_duration", message)
     try:
         compile_rule(spec.targeting)
     except RuleError as error:
@@ -178,7 +180,10 @@ def next_end(experiment: Experiment) -> datetime | None:
     """The end time of a run that begins now and lasts as long as this one."""
     if experiment.ends_at is None or experiment.started_at is None:
         return experiment.ends_at
-    return timezone.now() + (experiment.ends_at - experiment.started_at)
+    if experiment.max_duration:
+        return None  # The start sets it.
+    length = min(experiment.ends_at - experiment.started_at, timedelta(seconds=YEAR))
+    return timezone.now() + length
 
 
 @transaction.atomic

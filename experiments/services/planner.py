@@ -9,6 +9,7 @@ from msgspec import Meta
 from experiments import stats
 from experiments.services.errors import Refused
 from experiments.services.specs import Days, Effect, Method, Spec
+from experiments.stats.boundary import USUAL_EFFECT
 from experiments.stats.planning import Guarded, effect_found, with_guardrails
 
 
@@ -24,9 +25,9 @@ class GuardrailPlan(Measured):
 
 
 class PlanSpec(Measured):
-    """With `planned_days`, the answer is the `min_effect` that so many days will find."""
+    """With `planned_days` and no `min_effect`, the answer is the effect that so many days find."""
 
-    min_effect: Effect = 0.1
+    min_effect: Effect | None = None
     planned_days: Days | None = None
     confidence: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.95
     arms: Annotated[int, Meta(ge=2, le=1000)] = 2
@@ -36,7 +37,8 @@ class PlanSpec(Measured):
 
 
 def plan(spec: PlanSpec) -> stats.Plan:
-    if spec.planned_days and not spec.daily_units:
+    days = None if spec.min_effect else spec.planned_days
+    if days and not spec.daily_units:
         raise Refused("daily_units", "It is needed to say what so many days will find.")
     variance = _variance(spec, "")
     guardrails = [
@@ -47,21 +49,21 @@ def plan(spec: PlanSpec) -> stats.Plan:
     shared["daily_units"] = spec.daily_units
     own = shared | {"variance": spec.deviation and variance, "arms": spec.arms}
     try:
-        effect = spec.min_effect
-        if spec.planned_days and spec.daily_units:
-            effect = effect_found(spec.baseline, spec.planned_days * spec.daily_units, **own)
+        effect = spec.min_effect or USUAL_EFFECT
+        if days and spec.daily_units:
+            effect = effect_found(spec.baseline, days * spec.daily_units, **own)
         found = stats.plan(spec.baseline, min_effect=effect, **own)
         guarded = with_guardrails(found, guardrails, **shared) if guardrails else found
     except (ValueError, ArithmeticError) as error:
         raise Refused("baseline", str(error)) from None
-    if not (spec.planned_days and spec.daily_units):
+    if not (days and spec.daily_units):
         return guarded
-    per_arm = math.ceil(spec.planned_days * spec.daily_units / spec.arms)
+    per_arm = math.ceil(days * spec.daily_units / spec.arms)
     return replace(
         guarded,
         units=per_arm * spec.arms,
         units_per_arm=(per_arm,) * spec.arms,
-        days=math.ceil(spec.planned_days),
+        days=math.ceil(days),
     )
 
 

@@ -155,6 +155,7 @@ class ExperimentSpec(Spec):
     planned_units: Annotated[int, Meta(ge=1, le=10**12)] | None = None
     planned_days: Days = 14
     ends_at: Moment | None = None
+    max_duration: Annotated[int, Meta(ge=1, le=YEAR)] | None = None
     cuped: bool = True
     auto_rollout: RolloutPlan | None = None
     min_duration: Seconds = 7 * 86400

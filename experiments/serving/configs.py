@@ -3,6 +3,7 @@
 from msgspec import Struct, structs
 
 from experiments.models import Experiment
+from experiments.states import served_state
 from manyarms_sdk.config import (
     ArmConfig,
     BucketConfig,
@@ -68,7 +69,7 @@ def own_config(experiment: Experiment) -> ExperimentConfig:
     return ExperimentConfig(
         key=experiment.key,
         salt=experiment.salt,
-        state=experiment.state,  # type: ignore[arg-type]
+        state=served_state(experiment),  # type: ignore[arg-type]
         epoch=epoch.pk if epoch else 0,
         arms=_arms(experiment, rollout),
         buckets=buckets,

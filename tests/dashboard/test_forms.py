@@ -36,7 +36,7 @@ def test_a_template_plans_by_time_and_the_headline_one_ends(editor):
         submit(editor, f"/new?from={preset}", key=preset)
     rankers, headline = Experiment.objects.order_by("pk")
     assert (rankers.min_effect, rankers.planned_days, rankers.ends_at) == (None, 14, None)
-    assert (headline.ends_at - headline.created_at).total_seconds() == pytest.approx(10_800, abs=90)
+    assert headline.max_duration == 3 * 3600
 
 
 @pytest.mark.parametrize(

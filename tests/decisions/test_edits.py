@@ -99,14 +99,17 @@ def test_an_added_bucket_gets_an_even_share_after_a_warning_and_can_go_while_emp
     assert api.refused("PATCH", T, {"buckets": [{"key": "all"}]}, 409)[0] == "buckets"
 
 
-def test_a_bucket_whose_policy_was_replaced_is_not_advised(api):
+@pytest.mark.parametrize("changed", [0, 1])
+@pytest.mark.parametrize("policy", [{"name": "ucb"}, {"name": "fixed", "weights": {"c": 1}}])
+def test_a_bucket_is_not_advised_once_it_or_the_baseline_serves_something_else(changed, policy):
     only = [{"key": arm, "policy": {"name": "fixed", "weights": {arm: 1}}} for arm in "ab"]
-    run = Run(buckets=only)
+    run = Run(arms="abc", buckets=only)
     for arm, clicks in (("a", 100), ("b", 200)):
         run.expose(names(arm, 1000), arm, arm)
         run.event("click", names(arm, clicks))
     assert run.results().headline.advice == "roll_out"
-    run.edit(buckets=[only[0], {"key": "b", "policy": {"name": "ucb"}}])
+    only[changed]["policy"] = policy
+    run.edit(buckets=only)
     assert run.results().headline.advice == "hold_back"
 
 
@@ -168,8 +171,25 @@ def test_a_withdrawn_winner_is_neither_advised_nor_said_to_be_served(api, editor
     assert run.results().headline.next_step == "Hold back. b has been withdrawn."
 
 
-def test_the_primary_metric_changes_only_with_a_restart(api):
-    decided()
+def test_the_primary_metric_changes_only_with_a_restart(api, editor):
+    run = decided()
     orders = {"metrics": [metric("conversion", "order")]}
     assert "Restart" in api.refused("PATCH", T, orders, 409)[1]
     assert api("POST", f"{T}/restart", orders)["metrics"][0]["event"] == "order"
+    run.results()
+    assert api("GET", f"{T}/results?run=1")["headline"]["sentence"].startswith("b beats a on ctr")
+    assert "Lift is on ctr" in editor.get(f"{PAGE}?run=1").text
+
+
+def test_an_older_tab_cannot_roll_out_a_later_run(api, editor):
+    run = decided()
+    api("POST", f"{T}/restart")
+    page = submit(editor, "/experiments/test/roll-out", winner="arm:b", run="1")
+    assert "It has been restarted since." in page.text
+    assert not run.experiment.rollouts.exists()
+
+
+def test_a_stopped_tests_control_can_be_mended(api):
+    decided()
+    api("POST", f"{T}/stop")
+    assert api("POST", f"{T}/arms", {"arms": [{"key": "a", "payload": "Plainer"}]})["updated"] == 1

@@ -78,7 +78,7 @@ def test_a_winner_at_the_end_does_not_wait_for_the_least_duration(later):
 
 @pytest.mark.parametrize(("clicks", "leader"), [({"a": 4, "b": 9, "c": 3}, "b"), ({"a": 9}, "a")])
 def test_the_headline_template_ships_its_leader_on_time(api, later, editor, clicks, leader):
-    run = Run(**PRESETS["headline"].starting_now())
+    run = Run(**PRESETS["headline"].settings)
     later(run, 2.99 * HOUR)
     for arm in "abc":
         run.expose(names(arm, 130), arm, "bandit", at=None)
@@ -104,6 +104,49 @@ def test_a_leader_needs_its_guardrails_safe_too(later):
     run.split({"a": 10, "b": 20}, 200)
     later(run, 2 * HOUR)
     assert (run.results().headline.leader, run.experiment.state) == ("b", "running")
+    assert "set a later end time, or overrule this" in run.experiment.alerts.get().message
+
+
+def test_an_arm_that_nobody_has_had_is_no_leader(api, later):
+    run = Run(buckets=[{"key": "all", "policy": {"name": "thompson"}}], ends_at=soon())
+    run.split({"a": 10, "b": 20}, 200)
+    api("POST", f"{T}/arms", {"arms": [{"key": "b", "withdrawn": True}, {"key": "new"}]})
+    later(run, 2 * HOUR)
+    assert run.results().headline.leader == "a"
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_lone_feed_bucket_ships_unless_it_has_a_guardrail_to_prove(later, guarded):
+    guardrails = [metric("conversion", "order", role="guardrail")] * guarded
+    run = Run(
+        mode="per_request",
+        buckets=[{"key": "all", "policy": {"name": "thompson"}}],
+        metrics=[metric("ctr", "click"), *guardrails],
+        ends_at=soon(),
+        auto_rollout={},
+    )
+    for unit in names("u", 30):
+        run.decide(unit, "a")
+    later(run, 2 * HOUR)
+    assert run.experiment.state == ("running" if guarded else "rolled_out")
+
+
+def test_a_plans_clock_starts_with_its_first_unit():
+    run = Run(method="fixed_horizon", planned_days=2)
+    run.split({"a": 10, "b": 10}, 40, at=2.5 * DAY)
+    assert run.comparison().verdict == "collecting"
+
+
+def test_a_duration_counts_from_each_start_and_survives_apply(api, later):
+    document = {"key": "x", "arms": [{"key": "a"}], "max_duration": HOUR, "state": "running"}
+    for outcome in ("created", "unchanged"):
+        assert (
+            api("POST", "apply", {"experiments": [document]})["experiments"][0]["outcome"]
+            == outcome
+        )
+    for view in (api("GET", "experiments/x"), api("POST", "experiments/x/restart")):
+        start, end = (datetime.fromisoformat(view[name]) for name in ("started_at", "ends_at"))
+        assert (end - start).total_seconds() == approx(HOUR, abs=5)
 
 
 def test_what_enrolled_units_see_after_the_end_is_in_no_verdict(later):
@@ -123,6 +166,7 @@ def test_an_end_time_that_makes_no_sense_is_refused(api):
     assert api.refused("POST", "experiments/late/start", status=409)[0] == "ends_at"
     api.started("test")
     assert api.refused("PATCH", T, past) == ("ends_at", "That time has passed.")
+    assert api.refused("PATCH", T, {"ends_at": "9999-12-31T23:59:59Z"})[0] == "ends_at"
     assert api.refused("PATCH", "experiments/late", {"local": True})[0] == "ends_at"
 
 

@@ -4,12 +4,14 @@ import csv
 import io
 
 import pytest
+from django.utils import timezone
 from pytest import approx
 
 from experiments import exports
 from experiments.access.audit import COMMAND_LINE
 from experiments.erasure import unit_erase
 from experiments.measuring import results
+from experiments.measuring.dispatch import dispatch
 from experiments.measuring.reading import results_of
 from experiments.services import automation
 from tests.support.logs import HOUR, Run, metric, names
@@ -171,3 +173,75 @@ def test_an_arm_that_was_retired_on_a_half_done_upload_comes_back():
     assert run.arm("c").retired
     run.event("click", names("c", 200))
     assert not run.arm("c").retired
+
+
+def test_results_are_never_dated_after_an_event_that_they_lack():
+    run = Run()
+    run.split({"a": 1, "b": 1}, 5)
+    run.results()
+    run.event("click", "a-4")
+    logged = timezone.now()
+    dispatch(timezone.now())
+    results.compute(run.experiment.phase_id)
+    assert results_of(run.experiment).as_of <= logged
+
+
+def test_an_exclusion_is_taken_in_though_a_percentile_cap_is_not_known_yet(api):
+    run = with_staff(metrics=[metric("ctr", "click"), metric("count", "click", cap_percentile=99)])
+    api("POST", "exclusions", STAFF)
+    assert (run.comparison("count").variant_units, run.results().recounting) == (1000, False)
+
+
+def test_an_exclusion_lets_a_fixed_horizon_find_what_staff_had_hidden(api):
+    run = Run(method="fixed_horizon", planned_units=2000)
+    run.split({"a": 100, "b": 200})
+    for arm in "ab":
+        run.expose(names(f"staff-{arm}", 100), arm, attributes={"staff": True})
+    run.event("click", names("staff-a", 100))
+    assert run.comparison().verdict == "no_difference"
+    api("POST", "exclusions", STAFF)
+    assert run.comparison().verdict == "better"
+
+
+def test_an_edit_during_the_last_computation_holds_the_rollout(api, monkeypatch):
+    run = with_staff(auto_rollout={}, min_duration=0)
+
+    def overtaken(phase_id):
+        results.compute(phase_id)
+        run.edit(metrics=[metric("ctr", "click"), metric("count", "order", role="guardrail")])
+
+    monkeypatch.setattr(automation, "compute", overtaken)
+    automation.act()
+    assert api("GET", T)["state"] == "running"
+
+
+def test_people_hear_of_a_new_winner_and_never_of_a_step_that_cannot_be_taken(api):
+    run = Run(arms="abc")
+    run.split({"a": 100, "b": 300, "c": 200})
+    run.results()
+    api("POST", f"{T}/arms", {"arms": [{"key": "b", "withdrawn": True}]})
+    run.results()
+    api("POST", f"{T}/stop")
+    run.event("click", names("a", 600))
+    run.results()
+    assert [text.rsplit(". ", 1)[1] for text in told(run)] == [
+        "Roll out b.",
+        "Roll out c.",
+        *["Clone it to try again."] * 2,
+    ]
+
+
+def test_a_race_keeps_its_control_while_a_guardrail_is_unproven():
+    metrics = [metric("ctr", "click"), metric("conversion", "order", role="guardrail")]
+    run = Run(arms="abc", buckets=[{"key": "all", "policy": {"name": "best_arm"}}], metrics=metrics)
+    run.split({"a": 100, "b": 300, "c": 100})
+    assert (run.arm("a").retired, run.results().headline.winner) == (False, "b")
+    run.event("order", names("a", 950) + names("b", 950))
+    assert run.arm("a").retired
+
+
+def test_an_arm_that_joins_a_race_late_can_win_it(api):
+    run = Run(buckets=[{"key": "all", "policy": {"name": "best_arm"}}])
+    api("POST", f"{T}/arms", {"arms": [{"key": "c"}]})
+    run.split({"a": 100, "b": 100, "c": 300})
+    assert run.results().headline.winner == "c"

@@ -167,7 +167,7 @@ def test_dueling_learns_from_the_log_and_a_refit_agrees(api):
     assert "category=&lt;i&gt;" in page(run)
 
 
-def test_an_interleaving_verdict_counts_units_and_keeps_its_first_crossing(api):
+def test_an_interleaving_verdict_counts_units_and_follows_the_data(api):
     run = running({"name": "interleave"})
     sources = {"sources": [None, "current", "candidate"]}
 
@@ -184,13 +184,13 @@ def test_an_interleaving_verdict_counts_units_and_keeps_its_first_crossing(api):
     assert found["baseline"]["reward"] == 0
     decided = verdict(names("fan", 150), "c", 200)
     assert (decided["verdict"], decided["decided"]["units"]) == ("better", 191)
-    later = verdict(names("critic", 170), "b", 400)
-    assert (later["verdict"], later["difference"]) == ("better", 0)
-    assert later["decided"] == decided["decided"]
     headline = run.results().headline
     assert (headline.verdict, headline.winner) == ("better", None)
     assert run.experiment.alerts.get(kind="verdict").message.startswith(headline.sentence)
     assert "Users prefer candidate to current." in page(run, tab="")
+    later = verdict(names("critic", 170), "b", 400)
+    assert (later["verdict"], later["difference"]) == ("collecting", 0)
+    assert later["decided"]["withdrawn_at"]
 
     run.edit(buckets=[{"key": "all", "policy": {"name": "interleave", "variant": "third"}}])
     assert api("GET", "experiments/test/rankers")["interleaving"][0]["decided"] is None

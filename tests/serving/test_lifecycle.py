@@ -53,3 +53,11 @@ def test_a_restart_draws_afresh_with_no_gap_in_serving(calls):
     restart.join()
     assert all(one["enrolled"] for one in during)
     assert calls.assign_all(key, units(60, key)) != before
+
+
+def test_a_rollout_counts_nobody_while_its_winner_is_withdrawn(calls):
+    key = calls.start()
+    calls.post(f"experiments/{key}/rollout", arm="b", stages=[{"share": 0.5}])
+    calls.post(f"experiments/{key}/arms", arms=[{"key": "b", "withdrawn": True}])
+    assert {one["arm"] for one in calls.assign_all(key, units(20, key))} == {"a"}
+    assert calls.logged("exposure", key, "unit") == []

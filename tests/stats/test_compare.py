@@ -288,17 +288,6 @@ def test_importing_the_statistics_loads_neither_django_nor_scipy():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
-def test_one_look_at_a_small_group_of_skewed_revenue_is_seldom_worse():
-    rng, found = np.random.default_rng(1), []
-    for _ in range(1500):
-        spent = {n: rng.lognormal(3, 1.5, rng.binomial(n, 0.03)) for n in (95_000, 5000)}
-        a, b = ([Cell(n / 1e5, n, y.sum(), y @ y)] for n, y in spent.items())
-        found.append(compare(a, b, method="single_look"))
-    by_welch = np.mean([one.p_value_raw < 0.05 and one.difference < 0 for one in found])
-    assert by_welch > 0.08
-    assert np.mean([one.verdict == "worse" for one in found]) == approx(0.025, abs=0.01)
-
-
 def test_the_luck_of_learning_widens_the_interval():
     groups = [rate(3000, 100_000)], [rate(3600, 100_000)]
     plain, lucky = compare(*groups), compare(*groups, luck=(1e-5, 1e-5))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks import automatic_runs, timelines
 from benchmarks import verdicts as sim
 from experiments.stats import Cell, compare, plan
 from experiments.stats.boundary import Design
@@ -57,3 +58,32 @@ def test_a_quantiles_interval_covers_it_though_a_units_values_are_alike(quantile
     missed, false_verdicts = sim.quantile_errors(quantile, 120, rng)
     assert missed <= 0.11
     assert false_verdicts <= 0.05
+
+
+def test_one_look_at_a_small_group_of_skewed_revenue_is_seldom_worse(rng):
+    by_welch, ours = sim.skewed_single_looks(1500, rng).values()
+    assert by_welch > 0.08
+    assert ours == pytest.approx(0.025, abs=0.01)
+
+
+@pytest.mark.parametrize("traffic", ["even", "the variant ramps 1%, 10%, 50%", "a burst on day 14"])
+def test_a_plan_by_time_is_safe_however_the_traffic_comes(traffic, rng):
+    batches = list(timelines.simulate(traffic, 2_000_000, 1000, rng))
+    assert 0 < np.mean([timelines.verdicts(runs).any(axis=1) for runs in batches]) <= 0.05
+
+
+def test_a_plan_by_time_finds_a_large_effect_as_early_as_a_plan_for_a_tenth(rng):
+    [runs] = timelines.simulate("even", 560_000, 250, rng, lift=0.5)
+    by_time = sim.users_at_win(timelines.verdicts(runs), runs.users)
+    by_effect = sim.users_at_win(sim.Looks.of(runs).verdicts(Design()), runs.users)
+    assert by_time.mean() <= 1.01 * by_effect.mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "ships"),
+    [("no effect", 0), ("a winner that costs twice the margin", 0), ("a harmless winner", 8)],
+)
+def test_whole_automatic_runs_ship_only_harmless_winners(name, ships, rng):
+    world = automatic_runs.WORLDS[name]
+    outcomes = [automatic_runs.play(world, world.planned_days, rng) for _ in range(8)]
+    assert sum(bool(one.began) and not one.halted for one in outcomes) == ships

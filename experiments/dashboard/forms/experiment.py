@@ -72,6 +72,9 @@ class Settings(Form):
     ends_at = fields.Moment(
         label="End time", help_text="Optional. It then stops enrolling and gives its answer."
     )
+    max_duration = fields.Duration(
+        label="Or end it after", help_text="From the start, such as 3 hours."
+    )
     confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
     method = forms.ChoiceField(label="When you may look", choices=METHODS, initial="planned")
     planned_units = forms.IntegerField(

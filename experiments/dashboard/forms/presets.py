@@ -1,9 +1,6 @@
 """Starting points for a new experiment."""
 
-from datetime import timedelta
 from typing import Any, NamedTuple
-
-from django.utils import timezone
 
 from experiments.services.metrics import DAY
 
@@ -13,10 +10,6 @@ class Preset(NamedTuple):
     description: str
     icon: str
     settings: dict[str, Any]
-    lasts: timedelta | None = None
-
-    def starting_now(self) -> dict[str, Any]:
-        return self.settings | ({"ends_at": timezone.now() + self.lasts} if self.lasts else {})
 
 
 def _ctr(window: int, **more: str) -> dict[str, Any]:
@@ -60,9 +53,9 @@ PRESETS = {
             "min_effect": 0.2,
             "auto_rollout": {"stages": [], "holdback": 0},
             "min_duration": 600,
+            "max_duration": 3 * 3600,
             "auto_archive": True,
         },
-        lasts=timedelta(hours=3),
     ),
     "rankers": Preset(
         "Ranker against ranker",

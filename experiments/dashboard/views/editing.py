@@ -48,7 +48,7 @@ def create(request: ProjectRequest, project: Project) -> HttpResponse:
     preset = PRESETS.get(request.GET.get("from", ""))
     if preset is None:
         return render(request, "dashboard/presets.html", {"presets": PRESETS})
-    form = ExperimentForm(project, preset.starting_now(), posted(request))
+    form = ExperimentForm(project, preset.settings, posted(request))
     if created := attempt(
         form,
         lambda: experiments.experiment_create(
@@ -161,6 +161,8 @@ def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     if form.is_valid() and stages.formset.is_valid() and accepted:
         data = {kind: key, "stages": stages.values(), "holdback": form.cleaned_data["holdback"]}
         try:
+            if _seen(request, "run") != experiment.run:
+                raise Refused("winner", "It has been restarted since. Read its new results first.")
             rollouts.rollout_start(
                 experiment=experiment, spec=parse(data, RolloutSpec), actor=request.actor
             )

@@ -42,6 +42,8 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     phase = phase_of_test(experiment, run)
     found = results_of(experiment, phase)
     metrics = list(experiment.metrics.all())
+    if run != experiment.run:
+        metrics = _metrics_then(found, metrics) or metrics
     absorbed = absorbed_until(experiment.phase_id or 0, experiment.project_id, now)
     rate = "CTR" if any(metric.kind == Metric.Kind.CTR for metric in metrics) else "Conversion"
     gains = [bucket.clicks_gained for bucket in found.buckets if bucket.clicks_gained is not None]
@@ -72,6 +74,13 @@ def results(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         "dashboard/results.html",
         context | (_rollout(experiment, metrics) if run == experiment.run else {}),
     )
+
+
+def _metrics_then(found: Results, metrics: list[Metric]) -> list[Metric]:
+    """An earlier run's metrics. One that has since been removed is known by its key alone."""
+    known = {(metric.key, metric.role): metric for metric in metrics}
+    named = dict.fromkeys((one.metric, one.role) for one in found.comparisons)
+    return [known.get((key, role)) or Metric(key=key, role=role) for key, role in named]
 
 
 def _rollout(experiment: Experiment, metrics: list[Metric]) -> dict[str, Any]:

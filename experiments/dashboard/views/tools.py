@@ -31,8 +31,6 @@ def plan(request: ProjectRequest, project: Project) -> HttpResponse:
             given["baseline"] = given.pop("mean")
         if "baseline" not in given:
             raise Refused("baseline", "Give the present rate.")
-        if "min_effect" in given:
-            given.pop("planned_days", None)
         parts = {
             "rate": "baseline",
             "mean": "baseline",

@@ -82,13 +82,6 @@ def recomputed(api, routes=MEASURING):
     return computed_since(api, routes, since)
 
 
-def caught_up(api):
-    """Results that hold all that was sent."""
-    # `as_of` can pass an event that is still on its way to an experiment, but not twice.
-    recomputed(api)
-    return recomputed(api)
-
-
 def slates_for(api, key, units):
     slates = {unit: decide(api, key, unit) for unit in units}
     return {unit: slate for unit, slate in slates.items() if slate["enrolled"]}
@@ -177,7 +170,7 @@ def test_new_units_and_events_add_to_the_stored_counts(api, stored):
                 added.update({(key, "units"): 1, (key, "impressions"): 3, (key, "clicks"): 1})
                 events.append(click(unit, slate, slots_of(slate)[0]))
     send(api, events)
-    results = caught_up(api)
+    results = recomputed(api)
     assert {key for key, _ in added} == {*STICKY, *PER_REQUEST}
     grown = {
         (key, name): total(results[key], name) - total(stored["results"][key], name)
@@ -324,7 +317,7 @@ def test_reports_that_fell_due_meanwhile_are_sent(upgraded, upgrade):
 
 
 def test_a_rebuild_gives_the_same_counts(api, stored):
-    before = stored["results"] | caught_up(api)
+    before = stored["results"] | recomputed(api)
     routes = [route for route in before if route not in (*ARCHIVED, "idea")]
     since = datetime.now(UTC)
     for key in routes:
@@ -359,13 +352,15 @@ def test_a_rollout_under_way_advances_and_can_be_undone(api, upgrade, stored):
     def moved():
         return {unit for unit in units if assign(api, "staged", unit)["arm"] == "c"}
 
-    def advance():
-        return only(call(api, "experiments/staged/rollout/advance")["rollout"], "stage", "state")
+    def advance(**named):
+        return only(
+            call(api, "experiments/staged/rollout/advance", **named)["rollout"], "stage", "state"
+        )
 
     first = moved()
     assert advance() == {"stage": 1, "state": "active"}
     second = moved()
-    assert advance() == {"stage": 2, "state": "complete"}
+    assert advance(stage=2) == {"stage": 2, "state": "complete"}
     assert set() < first < second < moved()
     call(api, "experiments/staged/rollout/undo")
     assert served(api, units, only(stored["settings"], "staged")) == upgrade.before["undone"]
