@@ -139,7 +139,8 @@ def stage_holdup(stage: Results) -> str | None:
 def fit_to_status(headline: Headline, status: Status) -> None:
     """Make a stored next step true of what is served now, which may have changed since."""
     if status in _NEXT_STEPS:
-        headline.advice, headline.next_step = "none", _NEXT_STEPS[status]
+        headline.advice = "hold_back" if status == "halted" else "none"
+        headline.next_step = _NEXT_STEPS[status]
     elif status == "paused" and headline.advice in ("wait", "none"):
         headline.next_step = f"{_WHILE_OFF} Resume it to learn more."
     elif status == "paused":
