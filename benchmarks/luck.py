@@ -29,7 +29,7 @@ from allocation.types import Floats, Ints
 from benchmarks.harness import Report
 from experiments.stats import Cell, Timeline, compare
 
-SEED, RUNS = 2027, 100
+SEED, RUNS = 2027, 60
 BANDITS = ("thompson", "ucb", "epsilon_greedy", "auto")
 # Rates are lognormal around this mean. The best of 50 arms is then about three times the mean.
 RATE, SKEW = 0.03, 0.6

@@ -14,6 +14,8 @@ from allocation.types import Floats
 
 # Sets of true rates that are drawn, and replays on each.
 WORLDS, REPLAYS = 10, 4
+# With fewer arms a policy seldom settles on a poor one, and it takes more replays to see it.
+MANY_ARMS = 32
 # One estimate serves until the traffic has grown by this factor.
 GROWTH = 1.5
 # Of more arms, only those shown most are replayed.
@@ -74,7 +76,8 @@ def luck_of(
     arms = np.argsort(-reward.shown, kind="stable")[:MOST_ARMS]
     arms = arms[reward.shown[arms] > 0]
     normal = rng.standard_normal((WORLDS, len(arms)))
-    worlds = posterior.draw(arms, normal).repeat(REPLAYS, axis=0)
+    replays = REPLAYS * max(MANY_ARMS // len(arms), 1)
+    worlds = posterior.draw(arms, normal).repeat(replays, axis=0)
     batch = min(traffic.batch if learns(spec) else MIN_ROWS, horizon / FEWEST_BATCHES)
 
     def play(contests: float) -> Floats:
@@ -86,7 +89,7 @@ def luck_of(
             worth=-posterior.worth if lower_is_better else posterior.worth,
             rng=rng,
         )
-        return shares.reshape(WORLDS, REPLAYS, -1)
+        return shares.reshape(WORLDS, replays, -1)
 
     shares = play(1)
     contests = 1 if traffic.one_contest else _contests(traffic.shown, shares)
