@@ -1,8 +1,8 @@
 """Bandit policies with exact probabilities. See docs/policies.md."""
 
-from allocation.policy import Policy, load_policy, make_policy
-from allocation.spec import POLICIES, PolicyInfo, Setting, check_policy, contextual, learns
-from allocation.types import Arm, Choice, Feedback, PolicyError, Seen, Slate, Visit
+from allocation.base.types import Arm, Choice, Feedback, PolicyError, Seen, Slate, Visit
+from allocation.policies.policy import Policy, load_policy, make_policy
+from allocation.policies.spec import POLICIES, PolicyInfo, Setting, check_policy, contextual, learns
 
 __all__ = [
     "POLICIES",

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.harness import Report
-from experiments.measuring.comparisons import compare_all, key_of
-from experiments.measuring.definition import Definition
-from experiments.measuring.figures import Figures, Row
-from experiments.measuring.headline import headline_of
-from experiments.measuring.shapes import BucketResult, Results
-from experiments.measuring.splits import Split
+from experiments.logs.definition import Definition
 from experiments.models import Experiment, Metric, Phase, Rollout, Series
+from experiments.results.comparisons import compare_all, key_of
+from experiments.results.figures import Figures, Row
+from experiments.results.headline import headline_of
+from experiments.results.shapes import BucketResult, Results
+from experiments.results.splits import Split
 from experiments.services import planner
 from experiments.services.automation import action_for
 from experiments.stats.timeline import STEPS

@@ -84,8 +84,8 @@ def _bodies(site, key, units):
 
 def intake(site, report, key, units):
     """Call it with the scheduler paused, so that taking in and measuring are counted apart."""
-    from experiments import sql
-    from experiments.measuring import loop
+    from experiments.core import sql
+    from experiments.services import measuring
 
     def send(body):
         headers = {"Content-Type": "application/json"}
@@ -106,7 +106,7 @@ def intake(site, report, key, units):
 
     with cpu_of(report, "roll-up", EVENTS, PostgreSQL=postgres):
         began, cpu = time.perf_counter(), time.process_time()
-        while loop.absorb(60) or sql.value("SELECT true FROM touch LIMIT 1"):
+        while measuring.absorb(60) or sql.value("SELECT true FROM touch LIMIT 1"):
             pass
         report.add("roll-up of those events", EVENTS / (time.perf_counter() - began), "events/s")
         report.add(
@@ -117,10 +117,10 @@ def intake(site, report, key, units):
 
 def storage(site, report, since):
     """Of the events that `intake` sent, copied to a table whose index grows as the log's does."""
-    from experiments import sql
     from experiments.archive import retention
-    from experiments.archive.partitions import Partition
     from experiments.archive.store import Folder
+    from experiments.core import sql
+    from experiments.logs.partitions import Partition
 
     sql.execute("CREATE TEMPORARY TABLE sample (LIKE event INCLUDING INDEXES)")
     count = sql.execute(

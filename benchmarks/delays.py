@@ -16,7 +16,7 @@ from benchmarks.harness import Report
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = 1_800_000_000 // DAY * DAY
 SEED, RUNS = 2027, 12
-# As in `experiments.publishing`.
+# As in `experiments.learning.publishing`.
 MIN_MOVE = 0.02
 QUICK, SLOW = 12 * MINUTE, 6 * HOUR
 CONTEXTS = [{"device": "phone"}, {"device": "desktop"}]

@@ -32,7 +32,7 @@ _EVENTS = f"""
 
 def partition(period):
     """Give an empty site the partitions that it would have after a few months."""
-    from experiments.archive.partitions import AHEAD, period_end, split
+    from experiments.logs.partitions import AHEAD, period_end, split
 
     now = datetime.now(UTC)
     at = now - timedelta(days=DAYS + 4 + 15)

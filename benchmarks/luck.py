@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocation import Arm, Feedback, make_policy
+from allocation.base.types import Floats, Ints
 from allocation.luck import (
     Counts,
     Milestone,
@@ -25,7 +26,6 @@ from allocation.luck import (
     is_even_split_for,
     luck_of,
 )
-from allocation.types import Floats, Ints
 from benchmarks.harness import Report
 from experiments.stats import Cell, Timeline, compare
 

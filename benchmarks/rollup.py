@@ -43,7 +43,8 @@ def timed(work):
 
 def absorb(site, phase, units):
     """The worker's whole share of new events: dispatch, roll-up and results, with their commits."""
-    from experiments.measuring import loop, results
+    from experiments.results import computing
+    from experiments.services import measuring
 
     chosen = site.sql(
         "SELECT unit, at + interval '1 hour' FROM unnest(%(numbers)s::bigint[]) AS n "
@@ -55,7 +56,7 @@ def absorb(site, phase, units):
         for unit, at in chosen
     ]
     assert site.api.post("/api/v1/events", json={"events": events}).json()["accepted"]
-    return timed(lambda: (loop.absorb(60), results.compute(phase)))[0]
+    return timed(lambda: (measuring.absorb(60), computing.compute(phase)))[0]
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from experiments.access.bootstrap import default_project
 from experiments.services import automation
+from experiments.services.bootstrap import default_project
 from manyarms.datadir import DataDir
 from manyarms.postgres.cluster import Cluster
 from tests.support.people import client_of, member

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from allocation.base.similarity import rotation
+from allocation.base.types import PolicyError, Singles
 from allocation.embeddings.lesson import Learned, Lesson
-from allocation.similarity import rotation
-from allocation.types import PolicyError, Singles
 
 SAMPLE = 100_000
 ROUNDS = 4

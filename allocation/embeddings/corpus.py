@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from allocation.types import Floats, Ints, Mask, PolicyError
+from allocation.base.types import Floats, Ints, Mask, PolicyError
 
 Rows = NDArray[np.int32]
 

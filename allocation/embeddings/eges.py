@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from allocation.contextual.compiled import compiled
+from allocation.base.types import Floats, Ints, Mask, Singles
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.embeddings.node2vec import TASTE, walked
@@ -24,7 +24,7 @@ from allocation.embeddings.skipgram import (
 )
 from allocation.embeddings.walks import alias_tables, draw
 from allocation.neighbours import Keys
-from allocation.types import Floats, Ints, Mask, Singles
+from allocation.posteriors.contextual.compiled import compiled
 
 FIELDS = 16  # The first is the item itself, and any beyond share the last.
 # How often an item's own vector is left out, so that its tokens learn to stand in for it.

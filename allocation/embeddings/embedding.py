@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocation.base.types import PolicyError, Singles
 from allocation.embeddings.corpus import Item
 from allocation.embeddings.settings import Settings, check_settings
 from allocation.neighbours import Index, Keys, build_index, load_index
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
 from allocation.neighbours.index import Progress, as_vector, unit_rows
-from allocation.types import PolicyError, Singles
 
 HISTORY = 30
 # The weight of each of a unit's latest clicks, newest first.

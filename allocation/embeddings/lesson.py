@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from allocation.base.types import Floats, Ints, Singles
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.settings import Settings
 from allocation.embeddings.tokens import Side
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Progress
-from allocation.types import Floats, Ints, Singles
 
 
 @dataclass(frozen=True)

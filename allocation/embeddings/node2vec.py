@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from allocation.base.types import PolicyError
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.graph import attribute_graph, click_graph
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.embeddings.skipgram import skip_gram
 from allocation.embeddings.walks import random_walks
 from allocation.neighbours.index import part
-from allocation.types import PolicyError
 
 MAX_STEPS = 500_000_000
 # More than for Item2vec, since a walk soon forgets where it was and so understates likeness.

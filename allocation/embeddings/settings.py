@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from allocation.base.types import PolicyError
 from allocation.neighbours.index import Method
-from allocation.types import PolicyError
 
 Name = Literal["two_tower", "item2vec", "deepwalk", "node2vec", "eges", "content"]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from allocation.base.extras import require
+from allocation.base.types import Floats, Singles
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.lesson import Learned, Lesson
-from allocation.extras import require
-from allocation.types import Floats, Singles
 
 NOISE_POWER = 0.75
 WIDEST = 100

@@ -11,10 +11,10 @@ from itertools import islice, pairwise
 import numpy as np
 from scipy import sparse
 
+from allocation.base.types import Floats, Ints, Mask
 from allocation.embeddings.corpus import Item
 from allocation.neighbours import Keys
 from allocation.neighbours.folders import Arrays
-from allocation.types import Floats, Ints, Mask
 
 MAX_VOCABULARY = 200_000
 MAX_PER_FIELD = 64

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from allocation import extras
+from allocation.base import extras
+from allocation.base.types import Floats, Mask, PolicyError, Singles
 from allocation.embeddings.corpus import Corpus, Item
 from allocation.embeddings.embedding import Embedding, pool
 from allocation.embeddings.settings import METHODS, Settings, check_settings
 from allocation.neighbours import Keys, build_index
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Progress, part
-from allocation.types import Floats, Mask, PolicyError, Singles
 
 if TYPE_CHECKING:
     from allocation.embeddings.lesson import Learned, Lesson

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from allocation.base.types import Singles
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.embedding import HISTORY, RECENCY
 from allocation.embeddings.lesson import Learned, Lesson
 from allocation.embeddings.tokens import Side
-from allocation.types import Singles
 
 BLOCKS, BLOCK = 16, 64  # A batch is runs of successive clicks, which share their histories.
 NEGATIVES = 512

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from allocation import diversity
+from allocation.base import diversity
+from allocation.base.types import Floats
 from allocation.lab.log import Log, Rows
 from allocation.lab.playing import Play
 from allocation.lab.reports import Diversity, Estimate, Figures
-from allocation.types import Floats
 
 Z = 1.959964
 # The terms of a row, after a constant that counts decisions.

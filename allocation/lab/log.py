@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation.arms import as_arm
-from allocation.feedback import MAX_POSITION, MAX_TIME, check_length, column
+from allocation.base.feedback import MAX_POSITION, MAX_TIME, check_length, column
+from allocation.base.types import Arm, Floats, Ints, Mask, PolicyError
 from allocation.lab.spans import Spans
-from allocation.types import Arm, Floats, Ints, Mask, PolicyError
+from allocation.selection.arms import as_arm
 
 MAX_ARMS, MAX_REWARD = 100_000, 1e15
 ROWS_AT_ONCE = 100_000

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from allocation.diversity import list_distance
-from allocation.features import distinct
+from allocation.base.diversity import list_distance
+from allocation.base.types import Context, Floats
+from allocation.features.encoding import distinct
 from allocation.lab.log import Log, Rows
 from allocation.lab.rewards import Expectation
-from allocation.policy import Policy
-from allocation.types import Context, Floats
+from allocation.policies.policy import Policy
 
 # Where every decision is alike, this many slates stand for the policy until it next learns.
 SAMPLED_SLATES = 48

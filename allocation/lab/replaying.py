@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from allocation.base.types import Feedback, PolicyError
 from allocation.lab.estimators import Sums
 from allocation.lab.log import LabError, Log, Rows
 from allocation.lab.playing import MAX_CELLS, play
 from allocation.lab.reports import Outcome, Report, Summary, report_of
 from allocation.lab.rewards import Expectation, RewardModel
 from allocation.lab.settings import Spec, grid, label_of
-from allocation.policy import make_policy
-from allocation.types import Feedback, PolicyError
+from allocation.policies.policy import make_policy
 
 Progress = Callable[[float], None]
 EARLIER_SHARE = 0.7

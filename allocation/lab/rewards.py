@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocation.features import distinct
+from allocation.base.types import Feedback, Floats, Ints
+from allocation.features.encoding import distinct
 from allocation.lab.log import Log, Rows
-from allocation.policy import make_policy
-from allocation.types import Feedback, Floats, Ints
+from allocation.policies.policy import make_policy
 
 FOLDS = 2
 # Curves pay for their cost while the log is small. With very many arms, contexts do not.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
+from allocation.base.types import PolicyError
 from allocation.lab.log import LabError
-from allocation.spec import POLICIES, check_policy
-from allocation.types import PolicyError
+from allocation.policies.spec import POLICIES, check_policy
 
 MAX_POLICIES = 64
 Spec = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocation.types import Floats, Ints
+from allocation.base.types import Floats, Ints
 
 # An arm that was on offer would have been shown this often in a gap. Chance explains e⁻²⁵ of them.
 MISSED = 25

@@ -7,7 +7,7 @@ So the test of whether it is ahead needs no allowance, and only the size of its 
 from collections.abc import Mapping
 from typing import Any
 
-from allocation.spec import POLICIES, SLATE_RULES, learns
+from allocation.policies.spec import POLICIES, SLATE_RULES, learns
 
 # A lead of this many standard errors is beyond the sequential boundary at all but the first looks.
 CLEAR_LEAD = 5.0

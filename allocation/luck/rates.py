@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from allocation.types import Floats, Ints
+from allocation.base.types import Floats, Ints
 
 # Shapes of the gamma prior, from arms that differ by 140% of their mean to arms that are alike.
 SHAPES = np.geomspace(0.5, 50_000, 21)[:, None]

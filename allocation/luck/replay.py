@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from allocation.linucb import Auto
-from allocation.spec import learns, settings_of
-from allocation.types import Floats
+from allocation.base.types import Floats
+from allocation.policies.linucb import Auto
+from allocation.policies.spec import learns, settings_of
 
 STEPS = 32
 BISECTIONS = 14

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from allocation.base.types import Floats
 from allocation.luck.rates import Counts, Posterior
 from allocation.luck.replay import replay, rule_of
+from allocation.policies.spec import learns
 from allocation.ranking.versions import MIN_ROWS
-from allocation.spec import learns
-from allocation.types import Floats
 
 # Sets of true rates that are drawn, and replays on each.
 WORLDS, REPLAYS = 10, 4

@@ -6,12 +6,12 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation.extras import available
+from allocation.base.extras import available
+from allocation.base.types import PolicyError, Singles
 from allocation.neighbours.folders import Folder, read_folder
 from allocation.neighbours.hnsw import Hnsw
 from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part, unit_rows
 from allocation.neighbours.lsh import Lsh
-from allocation.types import PolicyError, Singles
 
 EXACT_UP_TO = 10_000
 TARGET_RECALL = 0.97

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from allocation.types import PolicyError
+from allocation.base.types import PolicyError
 
 VERSION = 1
 Arrays = dict[str, NDArray[Any]]

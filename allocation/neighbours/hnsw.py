@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from allocation.extras import require
+from allocation.base.extras import require
+from allocation.base.types import Ints, Singles
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Index, Metric, Progress, even_lengths
-from allocation.types import Ints, Singles
 
 LINKS = 16
 BUILD_EFFORT = 64

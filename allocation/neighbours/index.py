@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocation.base.types import Ints, PolicyError, Singles
 from allocation.neighbours.folders import Arrays, Folder, write_folder
-from allocation.types import Ints, PolicyError, Singles
 
 Metric = Literal["cosine", "euclidean", "dot"]
 Method = Literal["auto", "exact", "lsh", "hnsw"]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from allocation.base.types import Ints, PolicyError
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.texts import Texts
-from allocation.types import Ints, PolicyError
 
 _NAMES = ("text", "ends", "hashes", "order")
 

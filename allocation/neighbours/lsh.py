@@ -7,8 +7,8 @@ query missed most narrowly (Lv and others, 2007), which does the work of many mo
 
 import numpy as np
 
+from allocation.base.types import Ints, Singles
 from allocation.neighbours.index import Index, Metric, Progress, even_lengths, unit_rows
-from allocation.types import Ints, Singles
 
 TABLES = 16
 BUCKET = 4  # Items in a bucket, were they spread evenly.

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocation.arms import Pool
-from allocation.features import Inferred
+from allocation.base.types import Arm, Floats, Ints
+from allocation.features.encoding import Inferred
 from allocation.ranking.memory import ArmMemory
 from allocation.ranking.notes import record_of
-from allocation.types import Arm, Floats, Ints
+from allocation.selection.arms import Pool
 
 ORDER, SCORE = "(order)", "(score)"
 MAX_COLUMNS = 256

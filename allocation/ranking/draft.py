@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from allocation import rules
-from allocation.arms import ArmTable, Pool
-from allocation.decks import Shortlist
-from allocation.policies import Given
-from allocation.slates import Dealer, Rules
-from allocation.types import Context, Floats, Ints, Mask, PolicyError, Seen, Slate, Visit
+from allocation.base.types import Context, Floats, Ints, Mask, PolicyError, Seen, Slate, Visit
+from allocation.policies.simple import Given
+from allocation.selection import rules
+from allocation.selection.arms import ArmTable, Pool
+from allocation.selection.decks import Shortlist
+from allocation.selection.slates import Dealer, Rules
 
 Ranking = Callable[[Mask], Shortlist]
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation import rules
-from allocation.arms import ArmTable, Pool
-from allocation.features import MAX_NAME
-from allocation.feedback import check_feedback
-from allocation.policy import Policy
+from allocation.base.feedback import check_feedback
+from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
+from allocation.features.encoding import MAX_NAME
+from allocation.policies.policy import Policy
+from allocation.policies.spec import MAX_SLATE
 from allocation.ranking.columns import ORDER, SCORE, Columns, columns_of
 from allocation.ranking.draft import Draft, ranking
 from allocation.ranking.notes import Note, note_of, with_note, without_note
-from allocation.slates import Dealer
-from allocation.spec import MAX_SLATE
-from allocation.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
+from allocation.selection import rules
+from allocation.selection.arms import ArmTable, Pool
+from allocation.selection.slates import Dealer
 
 EVERYONE = ""
 MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 256, 200, 8

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from allocation.base.types import Arm, Context, Floats, Ints
 from allocation.ranking import network
 from allocation.ranking.inputs import Inputs, Items, Units, Vectors
 from allocation.ranking.network import POSITIONS, Network, Weights
 from allocation.ranking.notes import note_of, without_note
 from allocation.ranking.objectives import Array
-from allocation.types import Arm, Context, Floats, Ints
 
 CHUNK = 20_000
 

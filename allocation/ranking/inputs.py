@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from allocation.features import Inferred
+from allocation.base.similarity import unit_vectors
+from allocation.base.types import Arm, Singles
+from allocation.features.encoding import Inferred
 from allocation.ranking.notes import record_of
-from allocation.similarity import unit_vectors
-from allocation.types import Arm, Singles
 
 # A trained embedding: a row for each key, of zeros if it has none.
 Vectors = Callable[[Sequence[str]], Singles]

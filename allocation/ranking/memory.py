@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from allocation.types import Arm
+from allocation.base.types import Arm
 
 T = TypeVar("T")
 MAX_KEPT = 50_000

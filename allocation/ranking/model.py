@@ -8,19 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation import rules
-from allocation.arms import UNKNOWN, ArmTable, Pool
-from allocation.decks import Shortlist
-from allocation.features import as_record
-from allocation.feedback import check_length, rewards_of
-from allocation.policy import Policy
-from allocation.ranking import versions
-from allocation.ranking.examples import Examples, Shown
-from allocation.ranking.inputs import Vectors
-from allocation.ranking.network import Network
-from allocation.ranking.notes import Note, with_note, without_note
-from allocation.slates import Dealer
-from allocation.types import (
+from allocation.base.feedback import check_length, rewards_of
+from allocation.base.types import (
     Arm,
     Choice,
     Context,
@@ -33,6 +22,17 @@ from allocation.types import (
     Slate,
     Visit,
 )
+from allocation.features.encoding import as_record
+from allocation.policies.policy import Policy
+from allocation.ranking import versions
+from allocation.ranking.examples import Examples, Shown
+from allocation.ranking.inputs import Vectors
+from allocation.ranking.network import Network
+from allocation.ranking.notes import Note, with_note, without_note
+from allocation.selection import rules
+from allocation.selection.arms import UNKNOWN, ArmTable, Pool
+from allocation.selection.decks import Shortlist
+from allocation.selection.slates import Dealer
 
 # Exploration also reaches the candidates beyond these.
 MAX_SCORED = 1000

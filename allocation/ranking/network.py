@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 from msgspec import Raw
 
-from allocation import storage
+from allocation.base import storage
+from allocation.base.types import Arm, Floats, PolicyError, Singles
 from allocation.ranking.inputs import Inputs, Items, Units, Vectors
 from allocation.ranking.memory import ArmMemory
 from allocation.ranking.objectives import TOWERS, Array, log_expected
-from allocation.types import Arm, Floats, PolicyError, Singles
 
 FORMAT = 1
 WIDTH, HIDDEN, POSITIONS = 16, 32, 32

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from allocation.features import as_record
-from allocation.similarity import EMBEDDED
-from allocation.types import Arm
+from allocation.base.similarity import EMBEDDED
+from allocation.base.types import Arm
+from allocation.features.encoding import as_record
 
 KEY = "_ranker"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from allocation.types import Floats
+from allocation.base.types import Floats
 
 Array: TypeAlias = Any
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from allocation.base.types import Floats, Ints
 from allocation.ranking.examples import Batch, Encoded
 from allocation.ranking.network import LOWER, Weights
 from allocation.ranking.objectives import loss
-from allocation.types import Floats, Ints
 
 BATCH, RATE, DECAY = 512, 0.005, 0.1
 # What is kept is a running mean of the weights, over about this many steps.

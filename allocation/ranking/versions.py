@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocation import extras
+from allocation.base import extras
+from allocation.base.types import Floats, Ints, PolicyError
 from allocation.ranking.examples import Encoded, Examples
 from allocation.ranking.inputs import Vectors
 from allocation.ranking.network import POSITIONS, Network, initial
 from allocation.ranking.objectives import Figures, figures_of, labels_of, logits_of
-from allocation.types import Floats, Ints, PolicyError
 
 MIN_ROWS, MIN_REWARDED, MAX_ROWS = 1000, 30, 500_000
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.15, 30_000

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from allocation.base.types import Floats, Ints, Singles
 from allocation.embeddings import Embedding
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import best
@@ -16,7 +17,6 @@ from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
 from allocation.recall.clusters import clusters_of
 from allocation.recall.shelf import SEPARATOR, Lists, Shelf, segments_of
-from allocation.types import Floats, Ints, Singles
 
 # How many items each kind of list holds.
 RANKED, PER_ITEM, PER_KIND, PER_SEGMENT = 2000, 300, 300, 500

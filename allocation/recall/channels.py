@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from allocation.base.types import Ints, Singles
 from allocation.neighbours.index import as_vector, best
 from allocation.recall.shelf import Shelf, segments_of
 from allocation.recall.space import Space
-from allocation.types import Ints, Singles
 
 # The weight of each of a unit's latest clicks, newest first.
 RECENCY = (0.95 ** np.arange(50)).astype(np.float32)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2, vq
 
+from allocation.base.types import Ints, Mask, Singles
 from allocation.embeddings import Embedding
 from allocation.neighbours.index import best
 from allocation.neighbours.keys import Keys
-from allocation.types import Ints, Mask, Singles
 
 MAX_CLUSTERS, SAMPLE, LOT = 64, 10_000, 100_000
 # The centre is the most clicked of this share of a cluster, the nearest to its mean.

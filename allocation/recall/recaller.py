@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allocation.base.types import Arm, Floats, Ints
 from allocation.recall.channels import Channels, Reader
 from allocation.recall.shelf import SEPARATOR, Shelf
 from allocation.recall.space import Space
 from allocation.recall.spec import LIST, MAX_CANDIDATES, RecallSpec
-from allocation.types import Arm, Floats, Ints
 
 # These have something for everyone, so they take the quotas that others cannot fill.
 FILLERS = ("trending", "popular", "new")

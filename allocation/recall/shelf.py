@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from allocation.base.types import Floats, Ints, Singles
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
 from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
-from allocation.types import Floats, Ints, Singles
 
 SEPARATOR = "\0"
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from allocation.base.types import Singles
 from allocation.embeddings import Embedding
 from allocation.neighbours.index import best, unit_rows
-from allocation.types import Singles
 
 # Late items are known only by their content, so they may fill this share of an answer.
 LATE_SHARE = 4

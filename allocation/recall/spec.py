@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
-from allocation.types import PolicyError
+from allocation.base.types import PolicyError
 from manyarms_sdk import limits
 from manyarms_sdk.wire import Key
 

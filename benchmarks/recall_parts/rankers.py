@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from allocation import Arm, make_policy
+from allocation.base.types import Floats
 from allocation.ranking.examples import Encoded, Examples, Shown
 from allocation.ranking.network import Network
 from allocation.ranking.objectives import auc, log_expected
 from allocation.ranking.versions import train
-from allocation.types import Floats
 from benchmarks.harness import Report
 from benchmarks.recall_parts import kuairand
 from experiments.stats import Cell, compare

@@ -1,1 +1,1 @@
-"""Who may do what: projects, members, keys, signing in and the audit log."""
+"""Tokens and validators for the models. Released migrations name these addresses."""

@@ -22,11 +22,11 @@ from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from experiments.access.audit import Actor
-from experiments.access.authentication import IsAdminKey, KeyAuthentication, actor_of, project_of
 from experiments.api import openapi, problems
+from experiments.api.authentication import IsAdminKey, KeyAuthentication, actor_of, project_of
+from experiments.core.audit import Actor
+from experiments.core.errors import Refused, parse
 from experiments.models import Bucket, Experiment, Project
-from experiments.services.errors import Refused, parse
 
 # The path of one experiment.
 ONE = "experiments/<str:key>"

@@ -16,10 +16,11 @@ from experiments.api.views import (
     experiment_view,
     view_of,
 )
-from experiments.measuring.reading import summary_of
+from experiments.core.errors import parse
+from experiments.core.states import status_of
 from experiments.models import Epoch
+from experiments.results.reading import summary_of
 from experiments.services import arms, buckets, experiments, lifecycle, restarting, rollouts
-from experiments.services.errors import parse
 from experiments.services.listing import search
 from experiments.services.specs import (
     AdvanceSpec,
@@ -32,7 +33,6 @@ from experiments.services.specs import (
     ShortKey,
     Spec,
 )
-from experiments.states import status_of
 from manyarms_sdk.config import State
 
 ExperimentPatch = msgspec.defstruct(

@@ -17,7 +17,7 @@ _types: list[Any] = []
 
 
 class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = "experiments.access.authentication.KeyAuthentication"
+    target_class = "experiments.api.authentication.KeyAuthentication"
     name = "key"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:

@@ -10,7 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.exceptions import APIException
 
-from experiments.services.errors import Refused
+from experiments.core.errors import Refused
 from manyarms_sdk.wire import FieldError, Problem
 
 

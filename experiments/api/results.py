@@ -3,13 +3,13 @@
 from django.shortcuts import get_object_or_404
 from msgspec import Struct
 
-from experiments import jobs
 from experiments.api.endpoints import ONE, Call, endpoint
 from experiments.api.problems import Missing
 from experiments.api.views import JobView, job_view
-from experiments.measuring.reading import moments_of, phase_of_test, results_of
-from experiments.measuring.shapes import Moment, Results
+from experiments.core import jobs
 from experiments.models import Experiment, Phase
+from experiments.results.reading import moments_of, phase_of_test, results_of
+from experiments.results.shapes import Moment, Results
 from experiments.services.specs import Run
 
 

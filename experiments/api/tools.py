@@ -5,12 +5,14 @@ from typing import Any
 from django.http import StreamingHttpResponse
 from msgspec import Struct
 
-from experiments import exports, stats
+from experiments import stats
 from experiments.api.endpoints import ONE, Call, endpoint, from_text
 from experiments.api.views import JobView, job_view
-from experiments.imports.options import ImportSpec
-from experiments.measuring.breakdown import BreakdownSpec, breakdown_start
-from experiments.services import applying, lookup, planner, snippets, uploads
+from experiments.services import applying, planner, snippets, uploads
+from experiments.services.breakdown import BreakdownSpec, breakdown_start
+from experiments.services.file_options import ImportSpec
+from experiments.serving import lookup
+from experiments.transfer import exports
 from manyarms_sdk.wire import Key
 
 

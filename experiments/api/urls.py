@@ -1,28 +1,39 @@
-from importlib import import_module
-
 from csp.decorators import csp_update
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from experiments.api import endpoints, problems
+from experiments.api import (
+    alerts,
+    archive,
+    endpoints,
+    experiments,
+    items,
+    lab,
+    library,
+    problems,
+    rankers,
+    recall,
+    reports,
+    results,
+    team,
+    tools,
+)
 
 # Importing a module registers its endpoints.
-MODULES = [
-    "experiments.api.experiments",
-    "experiments.api.results",
-    "experiments.api.library",
-    "experiments.api.tools",
-    "experiments.lab.api",
-    "experiments.items.api",
-    "experiments.recall.api",
-    "experiments.ranking.api",
-    "experiments.archive.api",
-    "experiments.access.team_api",
-    "experiments.reports.reports_api",
-    "experiments.reports.alerts_api",
-]
-for module in MODULES:
-    import_module(module)
+MODULES = (
+    experiments,
+    results,
+    library,
+    tools,
+    lab,
+    items,
+    recall,
+    rankers,
+    archive,
+    team,
+    reports,
+    alerts,
+)
 
 # Swagger UI styles its elements inline.
 docs = csp_update({"style-src": ["'self'", "'unsafe-inline'"]})(

@@ -6,12 +6,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from experiments.measuring.shapes import Summary
+from experiments.core.states import Status, actions_of, rollout_of, status_of, what_is_served
 from experiments.models import Experiment, Job, Rollout
+from experiments.results.shapes import Summary
 from experiments.services.arms import arm_fields
 from experiments.services.experiments import settings_of
 from experiments.services.specs import ExperimentSpec, Stage
-from experiments.states import Status, actions_of, rollout_of, status_of, what_is_served
 from manyarms_sdk.config import State
 
 ARMS_SHOWN = 1000

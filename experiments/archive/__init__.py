@@ -1,1 +1,1 @@
-"""Logs larger than one database: partitions, Parquet files, and Spark. See docs/archive.md."""
+"""Moves old logs to Parquet files and back, and erases units. See docs/archive.md."""

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from django.db import transaction
 
-from experiments.archive import files, ownership, spans
-from experiments.archive.models import LogFile
+from experiments.archive import files, ownership
 from experiments.archive.store import ArchiveError, Store
+from experiments.logs import spans
+from experiments.models.archive import LogFile
 
 
 def erase(

@@ -8,10 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
-from experiments import sql
-from experiments.archive import locks, ownership, partitions
-from experiments.archive.models import LogFile
+from experiments.archive import ownership
 from experiments.archive.store import ArchiveError, Damaged, Store, open_store
+from experiments.core import sql
+from experiments.logs import locks, partitions
+from experiments.models.archive import LogFile
 
 if TYPE_CHECKING:
     import polars as pl

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from experiments import sql
+from experiments.core import sql
 
 INSTANT = pl.Datetime("us", "UTC")
 ROWS_AT_ONCE = 20_000

@@ -7,9 +7,9 @@ database would delete files that the live site lists.
 from contextlib import suppress
 from uuid import uuid4
 
-from experiments import sql
-from experiments.archive.models import LogFile, Owner
 from experiments.archive.store import ArchiveError, Missing, Store, open_store
+from experiments.core import sql
+from experiments.models.archive import LogFile, Owner
 
 MARK = "manyarms-owner"
 UNMARKED = (

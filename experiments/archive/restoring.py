@@ -7,12 +7,13 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.access.audit import SYSTEM, Actor, audit
-from experiments.archive import files, ownership, spans
-from experiments.archive.models import Hold, LogFile
+from experiments.archive import files, ownership
 from experiments.archive.store import ArchiveError
-from experiments.measuring import parking
+from experiments.core.audit import SYSTEM, Actor, audit
+from experiments.logs import spans
 from experiments.models import Experiment
+from experiments.models.archive import Hold, LogFile
+from experiments.rollup import parking
 
 HOLD = timedelta(days=30)
 

@@ -13,13 +13,14 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from experiments import sql
-from experiments.archive import files, ownership, partitions, spans
-from experiments.archive.models import LastRun, LogFile
-from experiments.archive.partitions import LOGS, Partition
+from experiments.archive import files, ownership
 from experiments.archive.store import ArchiveError, Store
+from experiments.core import sql
+from experiments.core.errors import Refused
+from experiments.logs import partitions, spans
+from experiments.logs.partitions import LOGS, Partition
 from experiments.models import Experiment, Phase
-from experiments.services.errors import Refused
+from experiments.models.archive import LastRun, LogFile
 
 logger = logging.getLogger(__name__)
 

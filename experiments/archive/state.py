@@ -8,12 +8,13 @@ from django.db.models import Count, Max, Min, Sum
 from django.utils import timezone
 from msgspec import Struct
 
-from experiments import sql
-from experiments.archive import retention, spans
-from experiments.archive.models import LastRun, LogFile
-from experiments.archive.partitions import LOGS, Partition, partitions_of
-from experiments.measuring import parking
+from experiments.archive import retention
+from experiments.core import sql
+from experiments.logs import spans
+from experiments.logs.partitions import LOGS, Partition, partitions_of
 from experiments.models import Experiment, Project
+from experiments.models.archive import LastRun, LogFile
+from experiments.rollup import parking
 
 # The cause may name another project's file.
 ASK_THE_OPERATOR = "Whoever runs this site can see why with the command: manyarms archive status"

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from django.conf import settings
 
-from experiments.services.errors import Conflict
+from experiments.core.errors import Conflict
 
 
 class ArchiveError(Conflict):

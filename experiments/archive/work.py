@@ -1,11 +1,11 @@
 """The jobs that people start: bringing logs back, and erasing a unit."""
 
-from experiments import erasure
-from experiments.access.audit import Actor
-from experiments.archive import restoring, spans
-from experiments.jobs import OPEN, Progress, job_start
+from experiments.archive import erasure, restoring
+from experiments.core.audit import Actor
+from experiments.core.errors import Conflict
+from experiments.core.jobs import OPEN, Progress, job_start
+from experiments.logs import spans
 from experiments.models import Experiment, Job, Project
-from experiments.services.errors import Conflict
 
 RESTORE, ERASE = "archive", "erase"
 

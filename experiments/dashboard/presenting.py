@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from experiments.core.charts import SERIES
 from experiments.dashboard.charts import results as charts
-from experiments.dashboard.charts.theme import SERIES
-from experiments.measuring.reading import moments_of
-from experiments.measuring.shapes import BucketResult, Comparison, Counts, Results
 from experiments.models import Experiment, Metric, Phase
+from experiments.results.reading import moments_of
+from experiments.results.shapes import BucketResult, Comparison, Counts, Results
 
 ARMS_ON_PAGE = 16
 COMPARISONS_ON_PAGE = 60

@@ -13,24 +13,24 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from allocation import POLICIES
-from experiments import figures
+from experiments.core import formats
+from experiments.core.charts import PAGE, Spec, themed
+from experiments.core.states import LIFECYCLE, actions_of, status_of, what_is_served
 from experiments.dashboard import library
-from experiments.dashboard.charts.theme import PAGE, Spec, themed
-from experiments.measuring.shapes import Results
 from experiments.models import Experiment
-from experiments.states import LIFECYCLE, actions_of, status_of, what_is_served
+from experiments.results.shapes import Results
 
 register = template.Library()
 
 for _filter in (
-    figures.number,
-    figures.percent,
-    figures.share,
-    figures.chance,
-    figures.lift,
-    figures.duration,
-    figures.rough_duration,
-    figures.moment,
+    formats.number,
+    formats.percent,
+    formats.share,
+    formats.chance,
+    formats.lift,
+    formats.duration,
+    formats.rough_duration,
+    formats.moment,
     status_of,
     actions_of,
     what_is_served,
@@ -43,7 +43,7 @@ NOTICES = {"success": ("good", "check"), "warning": ("warn", "alert"), "error": 
 @register.filter
 def span(ends: Sequence[float] | None, style: str = "number") -> str:
     """An interval, with each end written by the filter that `style` names."""
-    return figures.span(ends, register.filters[style])
+    return formats.span(ends, register.filters[style])
 
 
 @register.simple_tag
@@ -210,7 +210,7 @@ def lift_bar(comparison: Any, reach: float) -> dict[str, Any]:
 @register.filter
 def mean_of(value: float | None, metric: Any) -> str:
     """A metric's value, as a percentage where it is a rate."""
-    return figures.percent(value) if metric and metric.is_rate else figures.number(value)
+    return formats.percent(value) if metric and metric.is_rate else formats.number(value)
 
 
 @register.filter

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from experiments.access.audit import COMMAND_LINE
-from experiments.access.bootstrap import default_project
-from experiments.access.keys import key_create, key_revoke
+from experiments.core.audit import COMMAND_LINE
+from experiments.core.errors import parse
 from experiments.demo import world
-from experiments.items.embeddings import embedding_create
-from experiments.items.services import items_update
-from experiments.items.specs import EmbeddingSpec, ItemSpec
-from experiments.services.errors import parse
+from experiments.services.bootstrap import default_project
+from experiments.services.embeddings import embedding_create
 from experiments.services.experiments import experiment_create
+from experiments.services.item_specs import EmbeddingSpec, ItemSpec
+from experiments.services.items import items_update
+from experiments.services.keys import key_create, key_revoke
 from experiments.services.lifecycle import experiment_start
 
 KEY_NAME = "Simulated visitors"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from allocation.lab import Estimate, Report, Simulation
-from experiments.dashboard.charts.theme import SERIES, Spec
+from experiments.core.charts import SERIES, Spec
 
 MEASURES = {"ilad": "Diversity within a list (ILAD)", "entropy": "Diversity (entropy, bits)"}
 _LABEL = {"field": "policy", "type": "nominal", "title": None, "sort": None}

@@ -7,15 +7,15 @@ from typing import Any
 from django.http import Http404, HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
-from allocation.features import as_record
+from allocation.features.encoding import as_record
 from allocation.lab import Log, Rows
 from experiments import files
-from experiments.exports import attachment
+from experiments.core.errors import Refused
 from experiments.lab import vowpal
 from experiments.lab.services import refusing
 from experiments.lab.sources import EVERY_BUCKET, log_of
 from experiments.models import Experiment
-from experiments.services.errors import Refused
+from experiments.transfer.exports import attachment
 
 MAX_FEATURES = 128
 _COLUMNS: dict[str, Any] = {

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from allocation import Arm
-from allocation.feedback import MAX_POSITION
+from allocation.base.feedback import MAX_POSITION
 from allocation.lab import LabError, Log, Rows
 from allocation.lab.replaying import Progress
 from allocation.lab.settings import grid

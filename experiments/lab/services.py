@@ -11,13 +11,13 @@ from django.db import transaction
 from allocation import PolicyError, check_policy
 from allocation.lab import LabError, Log, Report, grid
 from allocation.lab.simulation import check_size
-from experiments.access.audit import Actor
-from experiments.archive.spans import require_logs
-from experiments.jobs import job_start
+from experiments.core.audit import Actor
+from experiments.core.errors import Conflict, Refused
+from experiments.core.jobs import job_start
 from experiments.lab.options import DraftSpec, ExperimentReplay, FileReplay, SimulationSpec
 from experiments.lab.sources import world_of
+from experiments.logs.spans import require_logs
 from experiments.models import Experiment, Job, Project
-from experiments.services.errors import Conflict, Refused
 from experiments.services.experiments import clone_of, experiment_create
 from experiments.services.uploads import checked_file
 

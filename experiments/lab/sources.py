@@ -10,15 +10,15 @@ import msgspec
 import numpy as np
 
 from allocation import Arm
-from allocation.feedback import MAX_POSITION
+from allocation.base.feedback import MAX_POSITION
 from allocation.lab import LabError, Log, Rows, World
 from allocation.lab.simulation import MAX_ARMS
-from experiments import sql
-from experiments.archive.spans import require_logs
-from experiments.catalogue import arms_since
+from experiments.catalogue.arms import arms_since
+from experiments.core import sql
 from experiments.learning.per_request import slot_rewards
-from experiments.measuring.reading import results_of
+from experiments.logs.spans import require_logs
 from experiments.models import Experiment, Metric, Series
+from experiments.results.reading import results_of
 
 EVERY_BUCKET = "*"
 BATCH = 5000

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from allocation.features import as_record
+from allocation.features.encoding import as_record
 from allocation.lab import Log, Rows
 from allocation.lab.replaying import Progress
 from experiments.files import FileError, Table

@@ -11,8 +11,8 @@ import msgspec
 from allocation.lab import Log, Report, Simulation, grid, replay, simulate
 from allocation.lab.reports import report_of
 from allocation.lab.settings import Spec
-from experiments import jobs
-from experiments.jobs import Cancelled, Progress
+from experiments.core import jobs
+from experiments.core.jobs import Cancelled, Progress
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay, SimulationSpec, Tuning
 from experiments.lab.services import PART, Replayed, arms_of, refusing

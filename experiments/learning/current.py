@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from django.utils import timezone
 
 from allocation import Policy, learns, load_policy, make_policy
-from allocation.spec import related
-from experiments.catalogue import arms_since
+from allocation.policies.spec import related
+from experiments.catalogue.arms import arms_since
+from experiments.catalogue.rankers import attach
 from experiments.models import Bucket, Experiment, Phase, PolicyModel
-from experiments.ranking.serving import attach
 
 
 class Current(NamedTuple):

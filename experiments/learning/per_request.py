@@ -9,14 +9,14 @@ from django.db import transaction
 from django.utils import timezone
 
 from allocation import Feedback, Policy, learns
-from experiments import sql
+from experiments.core import sql
+from experiments.core.notices import notify
 from experiments.learning.current import blank_policy, logged_as, policy_of, save
-from experiments.measuring.attribution import Change, Showing
-from experiments.measuring.by_showing import COLUMNS
-from experiments.measuring.tallies import signed
+from experiments.learning.recalled import introduce
 from experiments.models import Bucket, Experiment, Metric, Phase, PolicyModel, Series
-from experiments.notices import notify
-from experiments.recall.learning import introduce
+from experiments.rollup.attribution import Change, Showing
+from experiments.rollup.by_showing import COLUMNS
+from experiments.rollup.tallies import signed
 
 
 def learn(phase: Phase, changes: list[Change]) -> None:

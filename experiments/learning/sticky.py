@@ -7,12 +7,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from allocation import Feedback, learns
-from experiments import sql
+from experiments.core import sql
 from experiments.learning.current import blank_policy, logged_as, policy_of, save
-from experiments.measuring.definition import Definition
-from experiments.measuring.series import definition_of
+from experiments.learning.publishing import publish_weights
+from experiments.logs.definition import Definition
 from experiments.models import Bucket, Experiment, Metric, Series
-from experiments.publishing import publish_weights
+from experiments.rollup.series import definition_of
 
 # Columns: arm, time, impressions, reward, squared reward. An epoch that began inside a slice is a
 # period of its own, so that the policy compares arms over times when their weights stood still.

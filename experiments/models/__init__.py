@@ -1,5 +1,6 @@
 """Configuration and stored results. The logs and sums are plain tables: see migrations/logs.sql."""
 
+from experiments.models import access, archive, embeddings, rankers, recall, reports
 from experiments.models.activity import Alert, Change, ImportedFile, Job, Upload
 from experiments.models.experiment import Arm, Bucket, Experiment
 from experiments.models.luck import Luck
@@ -33,4 +34,10 @@ __all__ = [
     "SavedMetric",
     "Series",
     "Upload",
+    "access",
+    "archive",
+    "embeddings",
+    "rankers",
+    "recall",
+    "reports",
 ]

@@ -1,1 +1,1 @@
-"""What the site sends out: report emails, alerts and webhooks, all through one outbox."""
+"""Writes and sends report emails, alerts and webhooks."""

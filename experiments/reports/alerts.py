@@ -7,12 +7,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from experiments.access.links import link_to
-from experiments.access.models import Role
+from experiments.core import outbox
+from experiments.core.links import link_to
+from experiments.core.mail import Mail
 from experiments.models import Alert, Experiment
-from experiments.reports import outbox, webhooks
-from experiments.reports.mail import Mail
-from experiments.reports.models import AlertSubscription, Delivery
+from experiments.models.access import Role
+from experiments.models.reports import AlertSubscription, Delivery
+from experiments.reports import webhooks
 
 TITLES = {
     Alert.Kind.VERDICT.value: "Verdict",

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from experiments.dashboard.charts.theme import SERIES, Spec
+from experiments.core.charts import SERIES, Spec
 from experiments.files.columns import printable
-from experiments.measuring.shapes import BucketResult, Moment
+from experiments.results.shapes import BucketResult, Moment
 
 _FRAME = {"height": 210, "padding": 8}
 _CTR = {"field": "ctr", "type": "quantitative", "scale": {"zero": False, "padding": 12}}

@@ -12,7 +12,7 @@ import httpcore
 import httpx
 from django.conf import settings
 
-from experiments.reports.errors import NotDelivered, Undeliverable
+from experiments.core.delivery_errors import NotDelivered, Undeliverable
 
 SECONDS = 10
 _NAT64 = ip_network("64:ff9b::/96")

@@ -6,15 +6,16 @@ from zoneinfo import ZoneInfo
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from experiments.access.links import link_to
-from experiments.dashboard.charts.theme import png
-from experiments.measuring import reading
+from experiments.core import outbox
+from experiments.core.charts import png
+from experiments.core.links import link_to
+from experiments.core.mail import Mail, one_line
 from experiments.models import Experiment, Phase, Result
-from experiments.reports import outbox, timetable
+from experiments.models.reports import Delivery, ReportSubscription
 from experiments.reports.charts import charts_of
-from experiments.reports.mail import Mail, one_line
-from experiments.reports.models import Delivery, ReportSubscription
 from experiments.reports.sections import Section, section_of
+from experiments.results import reading
+from experiments.services import timetable
 
 # Gmail cuts off HTML at about 100 kB.
 MOST_EXPERIMENTS = 15

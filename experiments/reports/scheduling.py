@@ -6,9 +6,10 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.reports import outbox, timetable
-from experiments.reports.models import Delivery, ReportSubscription
+from experiments.core import outbox
+from experiments.models.reports import Delivery, ReportSubscription
 from experiments.reports.report import subject_of
+from experiments.services import timetable
 
 # After a long outage, older periods than these are dropped.
 MOST_MISSED = 7

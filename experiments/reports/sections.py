@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from experiments import figures
-from experiments.access.links import link_to
-from experiments.measuring import reading
-from experiments.measuring.shapes import ArmResult, BucketResult, Diversity, Results
+from experiments.core import formats
+from experiments.core.links import link_to
+from experiments.core.states import LIFECYCLE, status_of, what_is_served
 from experiments.models import Experiment, Phase
-from experiments.states import LIFECYCLE, status_of, what_is_served
+from experiments.results import reading
+from experiments.results.shapes import ArmResult, BucketResult, Diversity, Results
 
 MOST_ARMS = 6
 COLOURS = {"better": "#009e73", "worse": "#d55e00", "withheld": "#e69f00"}
 DIVERSITY: dict[str, Callable[[Diversity], str]] = {
     "Entropy": lambda each: _decimal(each.entropy),
-    "Coverage": lambda each: figures.percent(each.equal_coverage or each.coverage, 0),
+    "Coverage": lambda each: formats.percent(each.equal_coverage or each.coverage, 0),
     "Gini": lambda each: _decimal(each.gini),
     "ILAD": lambda each: _decimal(each.ilad),
 }
@@ -68,12 +68,12 @@ def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
     health = _health(results) or [
         ("Health", "All checks pass." if results.health else "Nothing to check yet.")
     ]
-    notes = [f"Figures as of {figures.moment(results.as_of, zone)}."] if results.as_of else []
-    notes.append(f"The verdict is at {figures.share(results.confidence)} confidence.")
+    notes = [f"Figures as of {formats.moment(results.as_of, zone)}."] if results.as_of else []
+    notes.append(f"The verdict is at {formats.share(results.confidence)} confidence.")
     if len(results.buckets) == 1 and (count := results.buckets[0].arm_count) > MOST_ARMS:
         notes.append(f"{MOST_ARMS} of {count:,} arms are listed.")
     if phase and phase.ended_at:
-        notes.append(f"The test's figures end on {figures.moment(phase.ended_at, zone)}.")
+        notes.append(f"The test's figures end on {formats.moment(phase.ended_at, zone)}.")
     if (stage := experiment.phase) and (rollout := stage.rollout):
         current = reading.results_of(experiment, stage)
         reach = f"{what_is_served(experiment)} {rollout.reason}".strip()
@@ -117,16 +117,16 @@ def _by_name(buckets: Sequence[BucketResult]) -> dict[str, Counted]:
 
 def _cells(counted: Counted | None, measures: list[str]) -> list[str]:
     if counted is None:
-        return [figures.MISSING] * (2 + len(measures))
+        return [formats.MISSING] * (2 + len(measures))
     diversity = counted.diversity or Diversity()
-    counts = [_count(counted.impressions), figures.percent(counted.ctr)]
+    counts = [_count(counted.impressions), formats.percent(counted.ctr)]
     return counts + [DIVERSITY[name](diversity) for name in measures]
 
 
 def _decimal(value: float | None) -> str:
-    return figures.MISSING if value is None else f"{value:z.2f}"
+    return formats.MISSING if value is None else f"{value:z.2f}"
 
 
 def _count(value: int) -> str:
     """Short enough for the table to fit a phone."""
-    return f"{value:,}" if value < 1_000_000 else f"{figures.number(value / 1e6)}M"
+    return f"{value:,}" if value < 1_000_000 else f"{formats.number(value / 1e6)}M"

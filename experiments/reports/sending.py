@@ -9,10 +9,10 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from experiments import sql
-from experiments.reports import mail, webhooks
-from experiments.reports.errors import NotDelivered, Undeliverable
-from experiments.reports.models import Delivery
+from experiments.core import mail, sql
+from experiments.core.delivery_errors import NotDelivered, Undeliverable
+from experiments.models.reports import Delivery
+from experiments.reports import webhooks
 from experiments.reports.report import report_mail
 
 logger = logging.getLogger(__name__)

@@ -10,13 +10,14 @@ import msgspec
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from experiments.access.audit import Actor, audit
 from experiments.access.tokens import digest_of
+from experiments.core import outbox
+from experiments.core.audit import Actor, audit
+from experiments.core.delivery_errors import NotDelivered, Undeliverable
+from experiments.core.mail import one_line
 from experiments.models import Project
-from experiments.reports import outbound, outbox
-from experiments.reports.errors import NotDelivered, Undeliverable
-from experiments.reports.mail import one_line
-from experiments.reports.models import Delivery, Webhook
+from experiments.models.reports import Delivery, Webhook
+from experiments.reports import outbound
 
 MAX_WEBHOOKS = 20
 

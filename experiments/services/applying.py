@@ -6,12 +6,12 @@ import msgspec
 from django.db import transaction
 from msgspec import Meta, Struct
 
-from experiments.access.audit import Actor
+from experiments.core.audit import Actor
+from experiments.core.errors import Refused, parse
+from experiments.core.states import rollout_of
 from experiments.models import Experiment, Project
 from experiments.services import buckets, edits, experiments, lifecycle, metrics
-from experiments.services.errors import Refused, parse
 from experiments.services.specs import ExperimentSpec, MetricFields, Spec
-from experiments.states import rollout_of
 
 # Pinning and withdrawing are editors' decisions, which stand unless the document names them.
 _BLANK_ARM = dict.fromkeys(("payload", "features", "expires_at")) | {"name": "", "categories": []}

@@ -5,13 +5,13 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.access.audit import Actor, audit
-from experiments.measuring.series import categories_changed
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Conflict, Refused
+from experiments.core.notices import notify
+from experiments.learning.publishing import publish
 from experiments.models import Arm, Experiment
-from experiments.notices import notify
-from experiments.publishing import publish
+from experiments.rollup.series import categories_changed
 from experiments.services.edits import check_sticky_arms
-from experiments.services.errors import Conflict, Refused
 from experiments.services.locking import lock_live
 from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
 from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert

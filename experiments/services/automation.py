@@ -8,18 +8,18 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from experiments.access.audit import SYSTEM
-from experiments.measuring.advice import halt_reason, stage_holdup
-from experiments.measuring.reading import results_of
-from experiments.measuring.results import compute
-from experiments.measuring.shapes import Results
+from experiments.core.audit import SYSTEM
+from experiments.core.errors import Refused
+from experiments.core.states import Action, actions_of, rollout_of
 from experiments.models import Alert, Experiment, Rollout
+from experiments.results.advice import halt_reason, stage_holdup
+from experiments.results.computing import compute
+from experiments.results.reading import results_of
+from experiments.results.shapes import Results
 from experiments.services.arms import arms_expire
-from experiments.services.errors import Refused
 from experiments.services.locking import lock
 from experiments.services.rollouts import rollout_advance, rollout_halt, rollout_start
 from experiments.services.specs import RolloutSpec
-from experiments.states import Action, actions_of, rollout_of
 
 State = Experiment.State
 SHIP = ("roll_out", "keep_baseline")

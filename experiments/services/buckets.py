@@ -7,14 +7,14 @@ import msgspec
 from django.db import transaction
 
 from allocation import PolicyError, check_policy, learns
-from allocation.policy import policy_class
+from allocation.policies.policy import policy_class
+from allocation.policies.spec import related
 from allocation.recall.spec import RecallSpec
-from allocation.spec import related
-from experiments.access.audit import Actor, audit
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Conflict, Refused, require_distinct
 from experiments.learning.current import policy_of
 from experiments.models import Bucket, Experiment, Metric, PolicyModel
 from experiments.services.edits import changes_what_is_served, first_with_units
-from experiments.services.errors import Conflict, Refused, require_distinct
 from experiments.services.locking import lock_live
 from experiments.services.specs import BucketSpec
 

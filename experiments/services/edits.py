@@ -7,11 +7,11 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import UNSET
 
-from allocation.spec import settings_of
-from experiments import sql
-from experiments.measuring.reading import results_of
+from allocation.policies.spec import settings_of
+from experiments.core import sql
+from experiments.core.errors import Conflict, NeedsRestart, Refused
 from experiments.models import Bucket, Experiment, Phase
-from experiments.services.errors import Conflict, NeedsRestart, Refused
+from experiments.results.reading import results_of
 from experiments.services.specs import ArmSpec, ExperimentSpec
 
 FROZEN = {

@@ -3,10 +3,10 @@
 from django.db import transaction
 from django.db.models import Q
 
-from experiments.access.audit import Actor, audit
-from experiments.measuring.series import recount
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Refused
 from experiments.models import Exclusion, Phase, Project
-from experiments.services.errors import Refused
+from experiments.rollup.series import recount
 from experiments.services.specs import ExclusionSpec
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.targeting import RuleError, compile_rule

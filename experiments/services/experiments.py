@@ -8,20 +8,20 @@ import msgspec
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from experiments.access.audit import Actor, audit
-from experiments.items.uses import embedding_changed
-from experiments.measuring.series import wake
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Conflict, Refused, parse
+from experiments.core.notices import notify
+from experiments.learning.publishing import publish
 from experiments.models import Bucket, Experiment, Project
-from experiments.notices import notify
-from experiments.publishing import publish
-from experiments.ranking.targets import check_rankers
+from experiments.rollup.series import wake
 from experiments.services import buckets, edits, layers, metrics
 from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
-from experiments.services.errors import Conflict, Refused, parse
 from experiments.services.locking import lock, state_after
+from experiments.services.ranker_targets import check_rankers
 from experiments.services.specs import MAX_ARMS, YEAR, ExperimentSpec
 from experiments.services.stages import stages_of
 from experiments.services.upsert import keys_of
+from experiments.services.uses import embedding_changed
 from manyarms_sdk.targeting import RuleError, compile_rule
 
 KEY = re.compile(r"\w[\w.:-]*")

@@ -1,7 +1,7 @@
 """Experiments in one layer take slices of it that do not overlap, so they share no unit."""
 
+from experiments.core.errors import Conflict
 from experiments.models import Experiment, Project
-from experiments.services.errors import Conflict
 from experiments.services.specs import LayerSpec
 
 ROUNDING = 1e-9

@@ -3,17 +3,17 @@
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.access.audit import Actor, audit
-from experiments.archive.spans import require_logs
-from experiments.measuring.series import rebuild, recount
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Conflict
+from experiments.core.notices import notify
+from experiments.core.states import rollout_of
+from experiments.learning.publishing import phase_begin, publish
+from experiments.logs.spans import require_logs
 from experiments.models import Experiment, Project, Rollout
-from experiments.notices import notify
-from experiments.publishing import phase_begin, publish
-from experiments.services.errors import Conflict
+from experiments.rollup.series import rebuild, recount
 from experiments.services.experiments import experiment_create
 from experiments.services.locking import lock, state_after
 from experiments.services.specs import HoldoutSpec
-from experiments.states import rollout_of
 
 State = Experiment.State
 

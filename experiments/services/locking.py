@@ -1,8 +1,8 @@
 """Changes to one experiment take turns, and follow its lifecycle."""
 
+from experiments.core.errors import Conflict
+from experiments.core.states import FOR_EVERY_KIND, LIFECYCLE, Action, status_of
 from experiments.models import Experiment
-from experiments.services.errors import Conflict
-from experiments.states import FOR_EVERY_KIND, LIFECYCLE, Action, status_of
 
 _DOING: dict[Action, str] = {
     "start": "be started",

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 from django.db import transaction
 
-from experiments.access.audit import Actor, audit
-from experiments.measuring.definition import Filter
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Refused, require_distinct
+from experiments.logs.definition import Filter
 from experiments.models import Experiment, Metric, MetricDefinition, Project, SavedMetric
-from experiments.services.errors import Refused, require_distinct
 from experiments.services.specs import MetricFields, MetricSpec
 from manyarms_sdk.limits import MAX_VALUE
 

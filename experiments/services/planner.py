@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from experiments import stats
-from experiments.services.errors import Refused
+from experiments.core.errors import Refused
 from experiments.services.specs import Days, Effect, Method, Spec
 from experiments.stats.boundary import USUAL_EFFECT
 from experiments.stats.planning import Guarded, effect_found, with_guardrails

@@ -6,17 +6,17 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from experiments import sql
-from experiments.access.audit import Actor
+from experiments.core import sql
+from experiments.core.audit import Actor
+from experiments.core.errors import Conflict
+from experiments.core.states import rollout_of
+from experiments.learning.publishing import phase_begin, phase_end
 from experiments.models import Experiment, PolicyModel, Rollout
 from experiments.models.project import new_salt
-from experiments.publishing import phase_begin, phase_end
-from experiments.ranking.models import Interleaving
-from experiments.services.errors import Conflict
+from experiments.models.rankers import Interleaving
 from experiments.services.experiments import experiment_update, next_end
 from experiments.services.lifecycle import set_state, unarchive
 from experiments.services.locking import lock, state_after
-from experiments.states import rollout_of
 
 
 @transaction.atomic

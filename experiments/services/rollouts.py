@@ -5,18 +5,18 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.access.audit import SYSTEM, Actor, audit
-from experiments.measuring.advice import objections
-from experiments.measuring.reading import results_of
-from experiments.measuring.series import wake
+from experiments.core.audit import SYSTEM, Actor, audit
+from experiments.core.errors import Conflict, Refused
+from experiments.core.states import actions_of, rollout_of
+from experiments.learning.publishing import phase_begin, phase_resume
 from experiments.models import Alert, Experiment, Rollout
-from experiments.publishing import phase_begin, phase_resume
-from experiments.services.errors import Conflict, Refused
+from experiments.results.advice import objections
+from experiments.results.reading import results_of
+from experiments.rollup.series import wake
 from experiments.services.lifecycle import experiment_archive, set_state, unarchive
 from experiments.services.locking import lock, state_after
 from experiments.services.specs import RolloutSpec
 from experiments.services.stages import stages_of
-from experiments.states import actions_of, rollout_of
 
 State = Experiment.State
 # An advance that names no stage and comes this soon after another is taken for a repeat of it.

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.conf import settings
 
-from allocation.spec import settings_of
-from experiments.measuring.definition import Definition
+from allocation.policies.spec import settings_of
+from experiments.logs.definition import Definition
 from experiments.models import Experiment, Metric
 
 _FIRST = "decision, user, decision.arms[0].arm"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from allocation.recall.spec import RecallSpec
-from experiments.measuring.definition import Filter
+from experiments.logs.definition import Filter
 from manyarms_sdk import limits
 from manyarms_sdk.wire import Features, Id, Key, Moment, Number
 

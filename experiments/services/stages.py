@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from experiments.core.errors import Refused
 from experiments.models import Experiment, Metric
-from experiments.services.errors import Refused
 from experiments.services.specs import RolloutPlan
 
 

@@ -6,11 +6,11 @@ import msgspec
 from django.core.files.uploadedfile import UploadedFile
 from msgspec import Meta
 
-from experiments.access.audit import Actor
-from experiments.imports.options import FileSpec, ImportSpec
-from experiments.jobs import MAX_UPLOAD_BYTES, job_start
+from experiments.core.audit import Actor
+from experiments.core.errors import Refused
+from experiments.core.jobs import MAX_UPLOAD_BYTES, job_start
 from experiments.models import Job, Project
-from experiments.services.errors import Refused
+from experiments.services.file_options import FileSpec, ImportSpec
 from experiments.services.specs import Spec
 from manyarms_sdk.wire import Key
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import UNSET
 
-from experiments import sql
-from experiments.items.specs import Described
-from experiments.services.errors import Refused, require_distinct
+from experiments.core import sql
+from experiments.core.errors import Refused, require_distinct
+from experiments.services.item_specs import Described
 from experiments.services.specs import ArmSpec
 from manyarms_sdk.hashing import normalise_unit
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from experiments import sql, touches
+from experiments.core import sql
+from experiments.logs import touches
 from experiments.serving.database import Connection
 from experiments.serving.http import Refusal
 from manyarms_sdk import limits

@@ -2,8 +2,8 @@
 
 from msgspec import Struct, structs
 
+from experiments.core.states import served_state
 from experiments.models import Experiment
-from experiments.states import served_state
 from manyarms_sdk.config import (
     ArmConfig,
     BucketConfig,

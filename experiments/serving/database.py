@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from django.db import connection as django_connection
 
-from experiments.sql import KEEPALIVES
+from experiments.core.sql import KEEPALIVES
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 

@@ -5,12 +5,11 @@ import time
 from msgspec import Raw
 
 from allocation import Choice, Policy, PolicyError, Slate
-from allocation.features import UNIT_CTR
+from allocation.base.types import Visit
+from allocation.features.encoding import UNIT_CTR
 from allocation.ranking import notes
 from allocation.recall.channels import Reader as Profile
-from allocation.types import Visit
-from experiments import decision_ids
-from experiments.recall.trails import Trail, read_trails
+from experiments.logs import decision_ids
 from experiments.serving import offers
 from experiments.serving.adopting import adopt
 from experiments.serving.decision_log import Decision, Reader, read_histories, write_decisions
@@ -19,6 +18,7 @@ from experiments.serving.http import Refusal, encode
 from experiments.serving.lanes import Lane
 from experiments.serving.offers import Offer
 from experiments.serving.snapshot import Served
+from experiments.serving.trails import Trail, read_trails
 from manyarms_sdk import wire
 
 _ROW_BYTES = 200

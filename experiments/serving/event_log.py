@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from experiments import sql
+from experiments.core import sql
 from experiments.serving.database import Connection
 from experiments.serving.intake import COLUMNS, Intake
 

@@ -6,7 +6,8 @@ from typing import Final
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from experiments import decision_ids, sql
+from experiments.core import sql
+from experiments.logs import decision_ids
 from experiments.serving.http import encode
 from experiments.serving.snapshot import Project
 from manyarms_sdk import limits, wire

@@ -7,14 +7,14 @@ from django.db import InterfaceError, OperationalError, connection
 from msgspec import Raw
 
 from allocation import Arm
-from allocation.kin import VectorsOf
-from allocation.policy import policy_class
-from experiments import sql
-from experiments.items.current import UNREADABLE
+from allocation.policies.policy import policy_class
+from allocation.posteriors.kin import VectorsOf
+from experiments.catalogue.embeddings import UNREADABLE
+from experiments.catalogue.shelves import click_events
+from experiments.catalogue.stock import stock_of, vectors_of
+from experiments.core import sql
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
-from experiments.recall.shelves import click_events
-from experiments.recall.stock import stock_of, vectors_of
 from experiments.serving.configs import holdout_of, own_config
 from experiments.serving.snapshot import Arms, Key, Loaded, Model, PastEpoch, Served
 from manyarms_sdk.enrolment import Plan

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from allocation import Arm, Policy
 from allocation.recall.channels import Reader
 from allocation.recall.recaller import Limits
-from experiments.recall.stock import Stock
+from experiments.catalogue.stock import Stock
 from experiments.serving.snapshot import Arms, Served
 from manyarms_sdk import wire
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from allocation import Policy
+from experiments.catalogue.stock import Stock
 from experiments.models.phase import EpochBucket
-from experiments.recall.stock import Stock
 from experiments.serving.configs import Holdout
 from manyarms_sdk.enrolment import Plan
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import django.db
 import psycopg
 
-from experiments.notices import CHANNEL
+from experiments.core.notices import CHANNEL
 from experiments.serving import loading
 from experiments.serving.database import connect, deadline, until_readable
 from experiments.serving.snapshot import Snapshot

@@ -10,8 +10,8 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from experiments import sql
-from experiments.archive import locks
+from experiments.core import sql
+from experiments.logs import locks
 from manyarms.database import connect, conninfo, major_version, require_sessions
 from manyarms.errors import SetupError
 from manyarms.postgres.programs import programs_for

@@ -13,7 +13,7 @@ QUEUES = ("live", "slow")
 
 def _configuration() -> dict[str, Any]:
     return {
-        "imports": ["experiments.tasks", "experiments.reports.tasks"],
+        "imports": ["experiments.worker.tasks"],
         "task_routes": {"experiments.live.*": {"queue": "live"}},
         "task_default_queue": "slow",
         # On the database, `migrate` makes the queues; declaring one again would lock its table.

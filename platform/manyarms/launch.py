@@ -57,7 +57,7 @@ def worker_children() -> list[Child]:
     from manyarms.celery import QUEUES
 
     # Imported once here, and shared by every child forked from now on.
-    import_module("experiments.tasks")
+    import_module("experiments.worker.tasks")
     return [Child(f"{queue} worker", partial(parts.run_worker, queue)) for queue in QUEUES]
 
 
@@ -137,7 +137,7 @@ def _is_healthy(address: Address) -> bool:
 
 
 def _announce(address: Address, data: DataDir) -> None:
-    from experiments.access.bootstrap import sign_in_link
+    from experiments.services.bootstrap import sign_in_link
 
     click.echo(f"Manyarms is serving at {address.url}, with its data in {data.path}")
     if address.host in EVERY_INTERFACE and not environment.text("MANYARMS_SITE_URL"):

@@ -13,12 +13,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ge
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from experiments import sql
-from experiments.access.keys import key_of
 from experiments.access.tokens import digest_of
+from experiments.core import sql
+from experiments.logs.touches import LATEST
 from experiments.models import ApiKey
+from experiments.services.keys import key_of
 from experiments.serving.database import deadline
-from experiments.touches import LATEST
 from manyarms import latency
 from manyarms.celery import QUEUES, app, waiting_in
 from manyarms.database import conninfo

@@ -2,12 +2,13 @@
 
 import logging
 import time
+from importlib import import_module
 from typing import Any
 
 from celery import beat
 from django import db
 
-from experiments.pending import may_have_work
+from experiments.worker.periodic import LONGEST_SKIP, PERIODIC
 from manyarms.celery import waiting_in
 
 logger = logging.getLogger(__name__)
@@ -25,14 +26,18 @@ class Scheduler(beat.Scheduler):
     """
 
     def setup_schedule(self) -> None:
-        from experiments.tasks import SCHEDULE
-
+        import_module("experiments.worker.tasks")
         self._backlogs: dict[str, tuple[float, bool]] = {}
-        self.merge_inplace({name: _expiring(entry) for name, entry in SCHEDULE.items()})
+        options = {"expires": EXPIRY_SECONDS}
+        entries: dict[str, Any] = {
+            name: {"task": name, "schedule": task.seconds, "options": options}
+            for name, task in PERIODIC.items()
+        }
+        self.merge_inplace(entries)
 
     def is_due(self, entry: beat.ScheduleEntry) -> Any:
         due, seconds = entry.is_due()
-        if due and not _is_wanted(str(entry.task)):
+        if due and not _is_wanted(entry):
             return False, seconds
         if due and self._has_backlog(entry):
             return False, RECOUNT_SECONDS / 4
@@ -63,13 +68,12 @@ class Scheduler(beat.Scheduler):
             return True
 
 
-def _is_wanted(task: str) -> bool:
+def _is_wanted(entry: beat.ScheduleEntry) -> bool:
+    skipped_for = entry.default_now() - (entry.last_run_at or entry.default_now())
     try:
-        return may_have_work(task)
+        return (
+            skipped_for.total_seconds() > LONGEST_SKIP or PERIODIC[str(entry.task)].may_have_work()
+        )
     except db.Error:
         db.connection.close()
         return True  # The task will find out, and say so.
-
-
-def _expiring(entry: dict[str, Any]) -> Any:
-    return entry | {"options": {"expires": EXPIRY_SECONDS, **entry.get("options", {})}}

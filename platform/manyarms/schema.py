@@ -8,7 +8,7 @@ from django.db import connection as django_connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
-from experiments.sql import KEEPALIVES
+from experiments.core.sql import KEEPALIVES
 from manyarms.broker import queues_install
 from manyarms.database import connect, require_sessions
 from manyarms.errors import SetupError

@@ -44,14 +44,14 @@ CSRF_COOKIE_NAME = "manyarms_csrf"
 
 # Application
 
+# Tables are named after these app labels, so each stays an app that holds only its migrations.
+MIGRATION_MODULES = {
+    label: f"experiments.migrations.{label}"
+    for label in ("access", "reports", "items", "recall", "ranking", "archive")
+}
 INSTALLED_APPS = [
     "experiments",
-    "experiments.access",
-    "experiments.reports",
-    "experiments.items",
-    "experiments.recall",
-    "experiments.ranking",
-    "experiments.archive",
+    *MIGRATION_MODULES.values(),
     "manyarms",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -97,12 +97,15 @@ TEMPLATES: list[dict[str, Any]] = [
         "DIRS": [_top / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "libraries": {"ui": "experiments.dashboard.ui"},
+            "libraries": {
+                "ui": "experiments.dashboard.ui",
+                "rankers": "experiments.dashboard.ranker_tags",
+            },
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "experiments.access.context.access",
+                "experiments.dashboard.context.access",
             ],
         },
     }
@@ -121,7 +124,7 @@ USE_TZ = True
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
-CSRF_FAILURE_VIEW = "experiments.access.views.sign_in.stale_form"
+CSRF_FAILURE_VIEW = "experiments.dashboard.views.team.sign_in.stale_form"
 PASSWORD_RESET_TIMEOUT = 3 * 3600
 _validators = "django.contrib.auth.password_validation"
 AUTH_PASSWORD_VALIDATORS = [
@@ -130,7 +133,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"{_validators}.UserAttributeSimilarityValidator"},
 ]
 
-ACCOUNT_ADAPTER = "experiments.access.adapters.AccountAdapter"
+ACCOUNT_ADAPTER = "experiments.dashboard.adapters.AccountAdapter"
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "none"
@@ -149,7 +152,7 @@ CACHES = {
     }
 }
 
-SOCIALACCOUNT_ADAPTER = "experiments.access.adapters.SingleSignOnAdapter"
+SOCIALACCOUNT_ADAPTER = "experiments.dashboard.adapters.SingleSignOnAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
 _issuer = env.text("MANYARMS_OIDC_ISSUER").rstrip("/")
 _provider = {

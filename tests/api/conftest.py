@@ -1,8 +1,8 @@
 import pytest
 from django.test import Client
 
-from experiments.access.bootstrap import default_project
-from experiments.access.keys import key_create
+from experiments.services.bootstrap import default_project
+from experiments.services.keys import key_create
 
 
 class Api:

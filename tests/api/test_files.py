@@ -3,7 +3,7 @@ import io
 import polars as pl
 import pytest
 
-from experiments import jobs
+from experiments.worker.jobs import job_run
 from tests.support.logs import Run, metric
 
 FILE = b"user,arm,bought\n" + b"".join(
@@ -60,9 +60,9 @@ def test_an_upload_is_analysed(api):
 
 @pytest.mark.parametrize(("click", "state"), [("bought", "done"), ("user", "failed")])
 def test_an_upload_is_imported_by_a_job(api, monkeypatch, click, state):
-    monkeypatch.setattr("experiments.sql.aside", lambda work: work())
+    monkeypatch.setattr("experiments.core.sql.aside", lambda work: work())
     job = upload(api, "imports", experiment="old", bucket="all", arm="arm", click=click).json()
-    jobs.job_run(job["id"])
+    job_run(job["id"])
     job = api("GET", f"jobs/{job['id']}")
     assert job["state"] == state
     assert (
@@ -74,7 +74,7 @@ def test_an_upload_is_imported_by_a_job(api, monkeypatch, click, state):
 def test_a_cancelled_job_does_not_run(api):
     job = upload(api, "imports", experiment="old", bucket="all", arm="arm", click="bought").json()
     api("POST", f"jobs/{job['id']}/cancel")
-    jobs.job_run(job["id"])
+    job_run(job["id"])
     assert (api("GET", f"jobs/{job['id']}")["state"], api("GET", "experiments")["count"]) == (
         "cancelled",
         0,

@@ -7,26 +7,29 @@ import pytest
 from django.utils import timezone
 from pytest import approx
 
-from experiments import erasure, exports, jobs, sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.archive import restoring, retention
-from experiments.archive.models import LogFile
-from experiments.archive.spans import GONE
+from experiments.archive import erasure, restoring, retention
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.core.errors import Conflict
 from experiments.files import Table
-from experiments.imports.importing import import_file
-from experiments.imports.options import ImportSpec
 from experiments.lab.sources import log_of
-from experiments.measuring.loop import catch_up, finish_phase
-from experiments.measuring.parking import WAITING
-from experiments.measuring.reading import results_of
-from experiments.measuring.series import rebuild
+from experiments.logs.spans import GONE
 from experiments.models import Change, Experiment, ImportedFile, Job, Project, Upload
-from experiments.services.errors import Conflict
+from experiments.models.archive import LogFile
+from experiments.results.reading import results_of
+from experiments.rollup.parking import WAITING
+from experiments.rollup.series import rebuild
 from experiments.services.exclusions import exclusion_add
+from experiments.services.file_options import ImportSpec
 from experiments.services.lifecycle import experiment_rebuild
-from experiments.services.lookup import lookup
+from experiments.services.measuring import catch_up
 from experiments.services.rollouts import rollout_start, rollout_undo
 from experiments.services.specs import ExclusionSpec, RolloutSpec
+from experiments.serving.lookup import lookup
+from experiments.transfer import exports
+from experiments.transfer.imports.importing import import_file
+from experiments.worker.finishing import finish_phase
+from experiments.worker.jobs import job_run
 from tests.support.archives import fill, finish, logged, old_run, sums
 from tests.support.logs import metric
 from tests.support.people import client_of, member
@@ -164,7 +167,7 @@ def test_erasure_reaches_the_archive_and_the_sums_and_keeps_no_trace(folder, mod
     run.expose(["u-3", "u-8"])
     before, api = now_shown(run).buckets[0].units, Api(run.project)
     job = api("POST", "erasures", unit="u-3").json()["id"]
-    jobs.job_run(job)
+    job_run(job)
     done = api("GET", f"jobs/{job}").json()
     assert done["result"]["exposures"] == 3
     assert done["result"]["events"] > 10
@@ -193,10 +196,10 @@ def test_the_page_and_the_api_show_the_archive_and_bring_logs_back(folder):
     assert api("POST", "erasures", unit="").status_code == 400
     assert "Bring back" in admin.get(address).text
     admin.post(address, {"restore": "test"})
-    jobs.job_run(api("POST", "experiments/test/restore-logs").json()["id"])
+    job_run(api("POST", "experiments/test/restore-logs").json()["id"])
     assert Job.objects.get().result == {"decisions": 0, "events": 80}
     assert api("POST", "experiments/test/restore-logs").status_code == 409
     assert admin.post(address, {"unit": "u-5"}).status_code == 200
     assert admin.post(address, {"unit": "u-5", "sure": "on"}).status_code == 302
-    jobs.job_run(Job.objects.first().pk)
+    job_run(Job.objects.first().pk)
     assert "exposures 1" in admin.get(address).text

@@ -7,15 +7,16 @@ import polars as pl
 import pytest
 from django.utils import timezone
 
-from experiments import sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.archive import files, frames, partitions, retention, store
-from experiments.archive.models import LogFile
-from experiments.archive.partitions import make_ahead, partitions_of
+from experiments.archive import files, frames, retention, store
 from experiments.archive.restoring import bring_back
 from experiments.archive.state import ASK_THE_OPERATOR, state_of
 from experiments.archive.store import ArchiveError
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.logs import partitions
+from experiments.logs.partitions import make_ahead, partitions_of
 from experiments.models import Experiment
+from experiments.models.archive import LogFile
 from tests.support.archives import DAY, fill, finish, logged, old_run
 from tests.support.logs import Run, names
 

@@ -9,15 +9,16 @@ import pytest
 from django.db import connection
 from psycopg.conninfo import make_conninfo
 
-from experiments import sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.archive import files, locks, ownership, retention
-from experiments.archive.models import LogFile, Owner
-from experiments.archive.partitions import Busy, split
+from experiments.archive import files, ownership, retention
+from experiments.archive.erasure import unit_erase
 from experiments.archive.restoring import bring_back
 from experiments.archive.store import ArchiveError
-from experiments.erasure import unit_erase
-from experiments.services.errors import Conflict
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.core.errors import Conflict
+from experiments.logs import locks
+from experiments.logs.partitions import Busy, split
+from experiments.models.archive import LogFile, Owner
 from experiments.services.lifecycle import experiment_rebuild
 from manyarms import backup, database
 from tests.support.archives import DAY, finish, logged, midnight, old_run

@@ -2,9 +2,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from experiments.access.bootstrap import default_project
 from experiments.dashboard.forms.presets import PRESETS
 from experiments.models import Experiment
+from experiments.services.bootstrap import default_project
 from experiments.services.experiments import settings_of
 from tests.support.logs import Run, metric, names
 from tests.support.pages import P, submit

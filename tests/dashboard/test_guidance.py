@@ -3,10 +3,10 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from experiments.access.audit import COMMAND_LINE
-from experiments.access.bootstrap import default_project
-from experiments.items.services import items_update
-from experiments.items.specs import ItemSpec
+from experiments.core.audit import COMMAND_LINE
+from experiments.services.bootstrap import default_project
+from experiments.services.item_specs import ItemSpec
+from experiments.services.items import items_update
 from tests.support.logs import Run, metric, names
 
 P = "/p/default"

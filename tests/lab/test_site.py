@@ -8,14 +8,15 @@ from playwright.sync_api import expect
 from pytest import approx
 
 from allocation.lab import replay
-from experiments import jobs, sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.access.bootstrap import default_project
+from experiments.core import jobs, sql
+from experiments.core.audit import COMMAND_LINE
 from experiments.lab import services, work
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay
 from experiments.lab.sources import source_of
 from experiments.models import Job, Project
+from experiments.services.bootstrap import default_project
+from experiments.worker.jobs import job_run
 from tests.support.logs import Run
 from tests.support.people import client_of, member
 from tests.support.waiting import wait_until
@@ -52,7 +53,7 @@ def feed(db):
 
 
 def finished(job):
-    jobs.job_run(job.pk)
+    job_run(job.pk)
     job.refresh_from_db()
     return job
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from experiments import sql
+from experiments.core import sql
 
 
 def test_times_are_read_in_utc_by_every_kind_of_cursor(db):

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from experiments.erasure import TABLES
+from experiments.archive.erasure import TABLES
 from manyarms.logs import JsonFormatter
 from tests.support.waiting import wait_until
 

@@ -10,7 +10,7 @@ import time_machine
 from django.utils import timezone
 
 from experiments.models import Alert
-from experiments.reports.models import Delivery
+from experiments.models.reports import Delivery
 from tests.support.mailbox import text_of
 from tests.support.people import member
 from tests.support.team import running, send_all

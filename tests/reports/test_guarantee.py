@@ -9,8 +9,9 @@ import time_machine
 from django.db import connection
 from django.test import Client
 
-from experiments.reports import mail, scheduling, sending
-from experiments.reports.models import Delivery, ReportSubscription
+from experiments.core import mail
+from experiments.models.reports import Delivery, ReportSubscription
+from experiments.reports import scheduling, sending
 from tests.support.team import send_all
 from tests.support.waiting import wait_until
 

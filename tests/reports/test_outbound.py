@@ -6,8 +6,8 @@ from itertools import count
 import httpcore
 import pytest
 
+from experiments.core.delivery_errors import NotDelivered, Undeliverable
 from experiments.reports import outbound
-from experiments.reports.errors import NotDelivered, Undeliverable
 
 PUBLIC = "8.8.8.8"
 PRIVATE = [

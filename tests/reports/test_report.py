@@ -5,14 +5,14 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from experiments.access.audit import COMMAND_LINE
-from experiments.dashboard.charts.theme import png
-from experiments.measuring.shapes import ArmResult, BucketMoment, BucketResult, Moment
+from experiments.core import outbox
+from experiments.core.audit import COMMAND_LINE
+from experiments.core.charts import png
 from experiments.models import Result
-from experiments.reports import outbox
+from experiments.models.reports import Delivery, ReportSubscription
 from experiments.reports.charts import charts_of
-from experiments.reports.models import Delivery, ReportSubscription
 from experiments.reports.report import report_mail
+from experiments.results.shapes import ArmResult, BucketMoment, BucketResult, Moment
 from experiments.services.experiments import experiment_create
 from tests.support.logs import HOUR, Run, names
 from tests.support.mailbox import text_of

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from experiments.access.validators import time_zones
-from experiments.reports.models import WEEKDAYS, ReportSubscription
-from experiments.reports.timetable import due_after, period_start
+from experiments.models.reports import WEEKDAYS, ReportSubscription
+from experiments.services.timetable import due_after, period_start
 
 
 def dues(start, count, **fields):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from experiments import decision_ids
+from experiments.logs import decision_ids
 from tests.support.waiting import wait_until
 
 

@@ -1,8 +1,8 @@
 import pytest
 from django.utils import timezone
 
-from experiments.measuring.loop import absorb, catch_up
-from experiments.measuring.waiting import TURNS_PER_ROUND, waiting_phases
+from experiments.rollup.waiting import TURNS_PER_ROUND, waiting_phases
+from experiments.services.measuring import absorb, catch_up
 from tests.support.logs import Run
 
 

@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from experiments import sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.archive.partitions import LOGS, period_end, split
-from experiments.measuring.sums import CELL, CELL_BIN, ITEM_TALLY, SLOT_TALLY
-from experiments.measuring.tallies import SOURCE_TALLY
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.logs.partitions import LOGS, period_end, split
 from experiments.models import Experiment
+from experiments.rollup.sums import CELL, CELL_BIN, ITEM_TALLY, SLOT_TALLY
+from experiments.rollup.tallies import SOURCE_TALLY
 from experiments.services.lifecycle import experiment_stop
 from tests.support.logs import Run, names
 

@@ -4,14 +4,15 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from experiments import decision_ids, sql
-from experiments.access.audit import COMMAND_LINE
-from experiments.access.bootstrap import default_project
-from experiments.measuring.loop import catch_up
-from experiments.measuring.reading import results_of
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.logs import decision_ids
+from experiments.logs.touches import touch
+from experiments.results.reading import results_of
+from experiments.services.bootstrap import default_project
 from experiments.services.experiments import experiment_create, experiment_update
 from experiments.services.lifecycle import experiment_start
-from experiments.touches import touch
+from experiments.services.measuring import catch_up
 
 HOUR = 3600
 

@@ -4,7 +4,7 @@ from allauth.account.models import EmailAddress
 from django.contrib.auth.models import User
 from django.test import Client
 
-from experiments.access.models import Membership
+from experiments.models.access import Membership
 
 PASSWORD = "four plain words here"
 

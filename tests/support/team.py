@@ -4,12 +4,13 @@ import httpcore
 import pytest
 from django.test import Client
 
-from experiments.access.audit import COMMAND_LINE
-from experiments.access.keys import key_create
+from experiments.core.audit import COMMAND_LINE
 from experiments.models import Project
-from experiments.reports import outbound, tasks
+from experiments.reports import outbound
 from experiments.services.experiments import experiment_create
+from experiments.services.keys import key_create
 from experiments.services.lifecycle import experiment_start
+from experiments.worker import tasks
 from tests.support.mailbox import Mailbox
 from tests.support.people import client_of, member
 

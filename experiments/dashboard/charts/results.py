@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from experiments.dashboard.charts.theme import SERIES, Spec
-from experiments.measuring.shapes import BucketResult, Moment, Results
+from experiments.core.charts import SERIES, Spec
+from experiments.results.shapes import BucketResult, Moment, Results
 
 HEIGHT = 190
 OTHERS = "all others"

@@ -5,12 +5,12 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from experiments.core.errors import Refused
 from experiments.dashboard.forms import fields, rows
 from experiments.dashboard.forms.fields import Form
 from experiments.dashboard.forms.rowsets import Rows
 from experiments.models import Experiment, Project
 from experiments.services import edits
-from experiments.services.errors import Refused
 
 MAX_ARMS_EDITED = 50
 METHODS = [

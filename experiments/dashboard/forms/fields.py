@@ -6,8 +6,8 @@ from typing import Any
 
 from django import forms
 
-from experiments.figures import UNITS
-from experiments.services.errors import Refused
+from experiments.core.errors import Refused
+from experiments.core.formats import UNITS
 
 
 class Form(forms.Form):

@@ -5,9 +5,9 @@ from typing import Any
 from django import forms
 
 from allocation import POLICIES, Setting
+from experiments.core.formats import duration
 from experiments.dashboard.forms import fields
 from experiments.dashboard.forms.fields import Form
-from experiments.figures import duration
 from experiments.models import Metric, Project
 from experiments.services.metrics import APPLIES
 from manyarms_sdk.targeting import OPERATORS

@@ -6,9 +6,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from experiments.core.errors import Refused
 from experiments.dashboard.forms.rows import Row
 from experiments.models import Project
-from experiments.services.errors import Refused
 
 
 class Rows:

@@ -5,8 +5,9 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from experiments.access.guards import ProjectRequest
+from experiments.core.errors import Refused, parse
 from experiments.dashboard.forms import small
+from experiments.dashboard.guards import ProjectRequest
 from experiments.dashboard.views.common import (
     attempt,
     experiment_view,
@@ -15,11 +16,10 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
-from experiments.measuring.reading import results_of
 from experiments.models import Bucket, Experiment
+from experiments.results.reading import results_of
 from experiments.services.arms import arms_update
 from experiments.services.buckets import bucket_refit
-from experiments.services.errors import Refused, parse
 from experiments.services.specs import ArmSpec
 
 CHANGES: dict[str, dict[str, object]] = {

@@ -11,12 +11,12 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 
-from experiments.access.guards import ProjectRequest, View, project_view
-from experiments.access.models import Role
+from experiments.core.errors import Refused
 from experiments.dashboard.forms.experiment import ExperimentForm
 from experiments.dashboard.forms.fields import Form
+from experiments.dashboard.guards import ProjectRequest, View, project_view
 from experiments.models import Experiment, Job, Project
-from experiments.services.errors import Refused
+from experiments.models.access import Role
 
 PER_PAGE = 25
 

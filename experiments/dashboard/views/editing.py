@@ -7,13 +7,14 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from experiments.access.guards import ProjectRequest, project_view
-from experiments.access.models import Role
+from experiments.core.errors import NeedsRestart, Refused, parse
+from experiments.core.states import rollout_of
 from experiments.dashboard.forms import small
 from experiments.dashboard.forms.experiment import MAX_ARMS_EDITED, ExperimentForm
 from experiments.dashboard.forms.presets import PRESETS
 from experiments.dashboard.forms.rows import StageRow
 from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.guards import ProjectRequest, project_view
 from experiments.dashboard.views.common import (
     attempt,
     experiment_view,
@@ -21,14 +22,13 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
-from experiments.measuring.advice import objections
-from experiments.measuring.reading import results_of
 from experiments.models import Experiment, Project
+from experiments.models.access import Role
+from experiments.results.advice import objections
+from experiments.results.reading import results_of
 from experiments.services import edits, experiments, lifecycle, restarting, rollouts
 from experiments.services.arms import arm_fields
-from experiments.services.errors import NeedsRestart, Refused, parse
 from experiments.services.specs import RolloutSpec
-from experiments.states import rollout_of
 
 ARMS_OFFERED = 20
 ACTIONS: dict[str, Any] = {

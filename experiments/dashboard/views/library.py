@@ -3,13 +3,13 @@
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from experiments.access.guards import ProjectRequest, project_view
+from experiments.core.errors import parse
 from experiments.dashboard.forms import rows, small
 from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.guards import ProjectRequest, project_view
 from experiments.dashboard.views.common import attempt, paged, posted, to_experiment
 from experiments.models import Experiment, Project
 from experiments.services import exclusions, lifecycle, metrics
-from experiments.services.errors import parse
 from experiments.services.specs import ExclusionSpec, HoldoutSpec, MetricFields
 from manyarms_sdk.targeting import describe_rule
 

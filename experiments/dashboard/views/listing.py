@@ -1,17 +1,17 @@
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from experiments.access.guards import (
+from experiments.dashboard.guards import (
     ProjectRequest,
     UserRequest,
     project_view,
-    projects_of,
     signed_in,
 )
 from experiments.dashboard.views.common import paged
-from experiments.measuring.reading import summary_of
 from experiments.models import Experiment, Project
+from experiments.results.reading import summary_of
 from experiments.services.listing import search
+from experiments.services.projects import projects_of
 
 
 @signed_in

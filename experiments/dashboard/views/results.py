@@ -9,11 +9,11 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
-from experiments import exports
-from experiments.access.guards import ProjectRequest
-from experiments.access.models import Role
+from experiments.core.errors import parse
+from experiments.core.states import rollout_of
 from experiments.dashboard import presenting
 from experiments.dashboard.forms import small
+from experiments.dashboard.guards import ProjectRequest
 from experiments.dashboard.views.common import (
     attempt,
     experiment_view,
@@ -22,16 +22,16 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
-from experiments.measuring.advice import stage_holdup
-from experiments.measuring.breakdown import Breakdown, BreakdownSpec, breakdown_start
-from experiments.measuring.reading import phase_of_test, results_of
-from experiments.measuring.shapes import Results
+from experiments.logs.touches import absorbed_until
 from experiments.models import Experiment, Job, Metric
-from experiments.services.errors import parse
-from experiments.services.lookup import first_traffic, lookup
+from experiments.models.access import Role
+from experiments.results.advice import stage_holdup
+from experiments.results.reading import phase_of_test, results_of
+from experiments.results.shapes import Results
+from experiments.services.breakdown import Breakdown, BreakdownSpec, breakdown_start
 from experiments.services.snippets import snippets
-from experiments.states import rollout_of
-from experiments.touches import absorbed_until
+from experiments.serving.lookup import first_traffic, lookup
+from experiments.transfer import exports
 
 BEHIND = timedelta(seconds=45)
 

@@ -7,16 +7,16 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
-from experiments import jobs
-from experiments.access.guards import ProjectRequest, project_view
-from experiments.access.models import Role
+from experiments.core import jobs
+from experiments.core.errors import Refused, parse
 from experiments.dashboard.forms import small
+from experiments.dashboard.guards import ProjectRequest, project_view
 from experiments.dashboard.presenting import reach_of
 from experiments.dashboard.views.common import attempt, followed_job, posted
-from experiments.imports.options import ImportSpec
 from experiments.models import Job, Project
+from experiments.models.access import Role
 from experiments.services import planner, uploads
-from experiments.services.errors import Refused, parse
+from experiments.services.file_options import ImportSpec
 
 
 @project_view()

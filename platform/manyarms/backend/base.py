@@ -5,7 +5,7 @@ import psycopg
 from django.db.backends.postgresql import base
 from psycopg_pool import ConnectionPool
 
-from experiments.sql import KEEPALIVES
+from experiments.core.sql import KEEPALIVES
 
 # The pool doubles its wait between attempts, up to minutes. Starting afresh keeps it to seconds.
 KEEP_TRYING = {"reconnect_timeout": 5, "reconnect_failed": ConnectionPool.check}

@@ -62,6 +62,6 @@ def experiment_named(key: str, project: str | None) -> Iterator["Experiment"]:
 
 
 def save_plot(spec: dict[str, Any], path: Path) -> None:
-    from experiments.dashboard.charts.theme import IMAGE, themed
+    from experiments.core.charts import IMAGE, themed
 
     save_chart(themed(spec, IMAGE) | {"width": 720, "padding": 16}, path)

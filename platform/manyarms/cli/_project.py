@@ -13,8 +13,8 @@ project_option = click.option("--project", help="The project's key.  [default: t
 
 
 def project_named(key: str | None) -> "Project":
-    from experiments.access.bootstrap import default_project
     from experiments.models import Project
+    from experiments.services.bootstrap import default_project
 
     project = Project.objects.filter(key=key).first() if key else default_project()
     if project is None:
@@ -31,8 +31,8 @@ def refusals() -> Iterator[None]:
         yield
     except Exception as error:
         # Only now: the file reader brings Polars, which most commands can start without.
+        from experiments.core.errors import Refused
         from experiments.files import FileError
-        from experiments.services.errors import Refused
 
         if isinstance(error, Refused | FileError):
             raise click.ClickException(str(error)) from None

@@ -18,9 +18,9 @@ from manyarms_sdk.limits import MAX_BODY_BYTES
 @uses_database
 def command(file: Path, dry_run: bool, encoding: str, project: str | None) -> None:
     """Make experiments match a YAML or JSON file."""
-    from experiments.access.audit import COMMAND_LINE
+    from experiments.core.audit import COMMAND_LINE
+    from experiments.core.errors import parse
     from experiments.services.applying import Document, apply
-    from experiments.services.errors import parse
 
     data = _read(file, encoding)
     if isinstance(data, list):

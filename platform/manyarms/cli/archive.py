@@ -56,7 +56,8 @@ def run() -> None:
     """Archive now what the hourly task would."""
     from django.utils import timezone
 
-    from experiments.archive import partitions, retention
+    from experiments.archive import retention
+    from experiments.logs import partitions
 
     with refusals(), working() as bar:
         partitions.make_ahead(timezone.now())
@@ -71,8 +72,8 @@ def run() -> None:
 def restore(experiment: str, project: str | None) -> None:
     """Bring an experiment's logs back into the database, for 30 days."""
     with experiment_named(experiment, project) as found, refusals(), working() as bar:
-        from experiments.access.audit import COMMAND_LINE
         from experiments.archive.restoring import bring_back
+        from experiments.core.audit import COMMAND_LINE
 
         back = bring_back(found, COMMAND_LINE, bar("Restoring"))
     click.echo(f"Brought back: events {back['event']:,}, decisions {back['decision']:,}.")

@@ -12,8 +12,8 @@ from manyarms.cli._project import project_named, project_option, refusals
 @uses_database
 def command(unit: str, project: str | None) -> None:
     """Erase one unit's exposures, decisions and events, under all its ids, archive included."""
-    from experiments.access.audit import COMMAND_LINE
-    from experiments.erasure import unit_erase
+    from experiments.archive.erasure import unit_erase
+    from experiments.core.audit import COMMAND_LINE
 
     owner = project_named(project)
     with refusals(), working() as bar:

@@ -40,8 +40,8 @@ def command(experiment: str, table: str, file: Path, project: str | None) -> Non
 
 
 def _chunks(experiment: "Experiment", table: str, file: Path) -> Iterator[bytes]:
-    from experiments import exports
     from experiments.lab import exporting
+    from experiments.transfer import exports
 
     if table in LAYOUTS:
         return exporting.export(experiment, LAYOUTS[table])

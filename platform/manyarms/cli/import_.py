@@ -51,15 +51,20 @@ def command(
     from rich.console import Console
     from rich.progress import Progress
 
-    from experiments.access.audit import COMMAND_LINE
-    from experiments.access.links import link_to
+    from experiments.core.audit import COMMAND_LINE
+    from experiments.core.errors import parse
+    from experiments.core.links import link_to
     from experiments.files import Table
-    from experiments.imports.importing import import_file, import_items, lock_imports, offer_items
-    from experiments.imports.options import ImportSpec
-    from experiments.imports.reading import table_of
-    from experiments.measuring.loop import finish_phase
-    from experiments.measuring.reading import results_of
-    from experiments.services.errors import parse
+    from experiments.results.reading import results_of
+    from experiments.services.file_options import ImportSpec
+    from experiments.services.tables import table_of
+    from experiments.transfer.imports.importing import (
+        import_file,
+        import_items,
+        lock_imports,
+        offer_items,
+    )
+    from experiments.worker.finishing import finish_phase
 
     if len({items is None, item_key is None, category is None}) > 1:
         raise click.UsageError("--items, --item-key and --category go together.")

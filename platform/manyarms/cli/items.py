@@ -31,12 +31,12 @@ def command(file: Path, project: str | None, **options: Any) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from experiments.access.audit import COMMAND_LINE
+    from experiments.core.audit import COMMAND_LINE
+    from experiments.core.errors import parse
     from experiments.files.columns import listed
-    from experiments.imports.reading import table_of
-    from experiments.items.reading import load_items
-    from experiments.items.specs import ItemsFile
-    from experiments.services.errors import parse
+    from experiments.services.item_specs import ItemsFile
+    from experiments.services.tables import table_of
+    from experiments.transfer.items import load_items
 
     owner = project_named(project)
     with refusals(), Progress(console=Console(stderr=True)) as bars:

@@ -29,7 +29,7 @@ def create(kind: str, project: str | None, name: str, origins: tuple[str, ...]) 
     """Create a key, and print it as the last line."""
     from django.core.exceptions import ValidationError
 
-    from experiments.access.keys import key_create
+    from experiments.services.keys import key_create
 
     owner = project_named(project)
     try:

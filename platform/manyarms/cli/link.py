@@ -10,7 +10,7 @@ def command(email: str | None) -> None:
     """Print a fresh sign-in link."""
     from django.contrib.auth.models import User
 
-    from experiments.access.bootstrap import sign_in_link
+    from experiments.services.bootstrap import sign_in_link
 
     user = User.objects.filter(email__iexact=email).first() if email else None
     if email and user is None:

@@ -93,7 +93,7 @@ def _make_draft(
     from manyarms.runtime import database_ready
 
     with database_ready(), refusals():
-        from experiments.access.audit import COMMAND_LINE
+        from experiments.core.audit import COMMAND_LINE
         from experiments.lab.options import DraftSpec
         from experiments.lab.services import Replayed, arms_of, draft_of
 

@@ -15,7 +15,7 @@ from manyarms.cli._project import project_option, refusals
 from manyarms.cli.replay import present
 
 if TYPE_CHECKING:
-    from experiments.archive.spark.workspace import Workspace
+    from experiments.spark.workspace import Workspace
 
 
 @click.group("spark")
@@ -37,7 +37,7 @@ _cluster_options = together(
 
 @contextmanager
 def _cluster(master: str, conf: tuple[str, ...], work_dir: Path | None) -> Iterator["Workspace"]:
-    from allocation import extras
+    from allocation.base import extras
 
     if bad := next((setting for setting in conf if "=" not in setting), None):
         raise click.BadParameter(f"{bad!r} must look like KEY=VALUE.", param_hint="--conf")
@@ -51,7 +51,7 @@ def _cluster(master: str, conf: tuple[str, ...], work_dir: Path | None) -> Itera
     from py4j.protocol import Py4JError  # type: ignore[import-untyped]
     from pyspark.errors import PySparkException
 
-    from experiments.archive.spark.workspace import session, workspace
+    from experiments.spark.workspace import session, workspace
 
     settings = {key: value for key, _, value in (setting.partition("=") for setting in conf)}
     try:
@@ -76,8 +76,8 @@ def rebuild(experiment: str, project: str | None, **cluster: Any) -> None:
         _cluster(**cluster) as space,
         working() as bar,
     ):
-        from experiments.access.audit import COMMAND_LINE
-        from experiments.archive.spark import rebuilding
+        from experiments.core.audit import COMMAND_LINE
+        from experiments.spark import rebuilding
 
         rebuilding.rebuild(space, found, COMMAND_LINE, bar("Rebuilding"))
     click.echo(f"Rebuilt {experiment}.")
@@ -102,8 +102,8 @@ def replay(
 ) -> None:
     """Replay an experiment's log under a grid of policies."""
     with _lab.experiment_named(experiment, project) as found, _cluster(**cluster) as space:
-        from experiments.archive.spark import replaying
         from experiments.lab.options import ExperimentReplay
+        from experiments.spark import replaying
 
         options = ExperimentReplay(
             policies=list(policies), bucket=bucket, batch=batch, delay_seconds=delay, seed=seed

@@ -1,0 +1,1 @@
+"""Types, storage and arithmetic that every layer shares."""

@@ -1,0 +1,105 @@
+"""Diversity of what was shown. What cannot be computed is None.
+
+`impressions` has one count for each item that was live in the period, including those never shown.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import combinations, repeat
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import entr, gammaln
+
+from allocation.base.similarity import jaccard, unit_vectors
+
+_jaccard = lru_cache(maxsize=2**16)(jaccard)
+
+
+def coverage(impressions: ArrayLike, at: int | None = None) -> float | None:
+    """The share of items shown, or the share expected in a sample of `at` impressions.
+
+    Coverage grows with traffic, so compare buckets of unequal size at the smaller one's total.
+    """
+    counts = np.asarray(impressions, np.float64)
+    total = counts.sum()
+    if total <= 0:
+        return None
+    if at is None or at >= total:
+        return float((counts > 0).mean())
+    others = total - counts
+    missable = others[others >= at]
+    log_missed = gammaln(missable + 1) - gammaln(missable - at + 1)
+    log_missed -= gammaln(total + 1) - gammaln(total - at + 1)
+    return float(1 - np.exp(log_missed).sum() / len(counts))
+
+
+def gini(impressions: ArrayLike) -> float | None:
+    """0 when all items are shown equally, and nearly 1 when one takes everything."""
+    counts = np.sort(np.asarray(impressions, np.float64))
+    if counts.sum() <= 0:
+        return None
+    size = len(counts)
+    return float((2 * np.arange(1, size + 1) - size - 1) @ counts / (size * counts.sum()))
+
+
+def entropy(impressions: ArrayLike, categories: Sequence[Collection[str]]) -> float | None:
+    """Bits over categories. An item splits its impressions among its own; with none, it is one."""
+    shares: dict[str | int, float] = defaultdict(float)
+    counts = np.asarray(impressions, np.float64).tolist()
+    for item, (count, names) in enumerate(zip(counts, categories, strict=True)):
+        own: Collection[str | int] = set(names) or {item}
+        for name in own:
+            shares[name] += count / len(own)
+    totals = np.array(list(shares.values()))
+    if totals.sum() <= 0:
+        return None
+    return float(entr(totals / totals.sum()).sum() / np.log(2))
+
+
+def uncategorised_share(
+    impressions: ArrayLike, categories: Sequence[Collection[str]]
+) -> float | None:
+    counts = np.asarray(impressions, np.float64)
+    if counts.sum() <= 0:
+        return None
+    return float(counts @ np.array([not names for names in categories]) / counts.sum())
+
+
+def list_distance(
+    items: Sequence[str],
+    categories: Mapping[str, Collection[str]],
+    embeddings: Mapping[str, ArrayLike] | None = None,
+) -> float | None:
+    """The mean pairwise distance in one list: cosine if all have embeddings, else Jaccard."""
+    pairs = len(items) * (len(items) - 1) / 2
+    if not pairs:
+        return None
+    sizes = {np.size(embeddings.get(item, ())) for item in items} if embeddings else {0}
+    if embeddings and len(sizes) == 1 and 0 not in sizes:
+        vectors = unit_vectors(np.array([embeddings[item] for item in items]))
+        alike = ((vectors.sum(axis=0) ** 2).sum() - (vectors**2).sum()) / 2
+    else:
+        # An item with no category is one of its own.
+        kinds = Counter([tuple(categories.get(item, ())) or ("\0" + item,) for item in items])
+        alike = sum([count * (count - 1) / 2 for count in kinds.values()])
+        if max(map(len, kinds)) > 1:
+            pairs_of_kinds = combinations(kinds.items(), 2)
+            alike += sum([m * n * _jaccard(a, b) for (a, m), (b, n) in pairs_of_kinds])
+    return max(float(1 - alike / pairs), 0.0)
+
+
+def ilad(
+    lists: Iterable[Sequence[str]],
+    categories: Mapping[str, Collection[str]],
+    embeddings: Mapping[str, ArrayLike] | None = None,
+    counts: Iterable[float] | None = None,
+) -> float | None:
+    """The mean `list_distance` over lists of two or more, each shown `counts` times."""
+    total = shown = 0.0
+    for items, count in zip(lists, repeat(1.0) if counts is None else counts, strict=False):
+        if (distance := list_distance(items, categories, embeddings)) is not None:
+            total += count * distance
+            shown += count
+    return total / shown if shown else None

@@ -1,0 +1,62 @@
+"""How alike arms are: the cosine of their vectors, else the Jaccard index of their categories."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from allocation.base.types import Arm, Floats
+
+# The feature that holds an arm's place in an embedding.
+EMBEDDED = "embedding"
+
+
+def unit_vectors(vectors: ArrayLike) -> Floats:
+    matrix = np.asarray(vectors, np.float64)
+    length = np.linalg.norm(matrix, axis=-1, keepdims=True)
+    unit: Floats = matrix / np.where(length > 0, length, 1.0)
+    return unit
+
+
+def rotation(source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+    """The turn that takes `source`'s rows nearest to `target`'s (orthogonal Procrustes).
+
+    SciPy's own needs both to have as many columns.
+    """
+    left, _, right = np.linalg.svd(source.T @ target, full_matrices=False)
+    turn: NDArray[Any] = left @ right
+    return turn
+
+
+def jaccard(first: Collection[str], second: Collection[str]) -> float:
+    """An item with no category is like no other."""
+    shared = len(set(first).intersection(second))
+    return shared / len({*first, *second}) if shared else 0.0
+
+
+class Likeness:
+    """Compares a fixed list of arms with one arm at a time."""
+
+    def __init__(self, arms: Sequence[Arm]) -> None:
+        vectors = [_vector(arm) for arm in arms]
+        sizes = set(map(len, vectors))
+        self.size = sizes.pop() if len(sizes) == 1 else 0
+        self.vectors = unit_vectors(vectors if self.size else [[]])
+        self.kinds: dict[tuple[str, ...], int] = {}
+        kinds = [self.kinds.setdefault(tuple(arm.categories), len(self.kinds)) for arm in arms]
+        self.kind = np.array(kinds)
+
+    def to(self, arm: Arm) -> Floats:
+        if self.size and len(vector := _vector(arm)) == self.size:
+            cosine: Floats = np.nan_to_num(self.vectors @ unit_vectors(vector)).clip(0, 1)
+            return cosine
+        shared: Floats = np.array([jaccard(kind, arm.categories) for kind in self.kinds])
+        return shared.take(self.kind)
+
+
+def _vector(arm: Arm) -> list[float]:
+    if not isinstance(arm.features, dict):
+        return arm.features or []
+    given = arm.features.get(EMBEDDED)
+    return given if isinstance(given, list) and set(map(type, given)) <= {int, float} else []

@@ -1,1 +1,0 @@
-"""The models behind `linucb` and contextual `auto`. Importing their parts loads numba."""

@@ -1,0 +1,1 @@
+"""Turns contexts and arms into numbers."""

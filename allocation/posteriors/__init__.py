@@ -1,0 +1,1 @@
+"""What is believed of each arm's reward, from its feedback."""

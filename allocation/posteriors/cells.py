@@ -1,0 +1,71 @@
+"""A sparse table of sums per (second, position, arm)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from allocation.base.types import Floats, Ints, Mask
+
+_ARM_BITS, _POSITION_BITS = 24, 6
+
+
+class Cells(NamedTuple):
+    """`key` is sorted, so cells run from the oldest to the newest; `sums` has a column per cell."""
+
+    key: Ints
+    sums: Floats
+
+    @classmethod
+    def empty(cls, width: int) -> "Cells":
+        return cls(np.empty(0, np.int64), np.empty((width, 0)))
+
+    @classmethod
+    def of(cls, time: Ints, position: Ints | int, arm: Ints, sums: Floats) -> "Cells":
+        """Add up the rows that share a cell."""
+        key, cell = np.unique(
+            (((time << _POSITION_BITS) | position) << _ARM_BITS) | arm, return_inverse=True
+        )
+        return cls(key, totals(cell, sums, len(key)))
+
+    @property
+    def size(self) -> int:
+        return len(self.key)
+
+    @property
+    def time(self) -> Ints:
+        return self.key >> (_ARM_BITS + _POSITION_BITS)
+
+    @property
+    def position(self) -> Ints:
+        return (self.key >> _ARM_BITS) & ((1 << _POSITION_BITS) - 1)
+
+    @property
+    def arm(self) -> Ints:
+        return self.key & ((1 << _ARM_BITS) - 1)
+
+    def only(self, keep: Mask) -> "Cells":
+        return self if keep.all() else Cells(self.key[keep], self.sums.compress(keep, axis=1))
+
+    def times(self, factor: float) -> "Cells":
+        return Cells(self.key, self.sums * factor)
+
+    def plus(self, time: Ints, position: Ints | int, arm: Ints, sums: Floats) -> "Cells":
+        return Cells.of(
+            np.concatenate([self.time, time]),
+            np.concatenate([self.position, np.broadcast_to(position, arm.shape)]),
+            np.concatenate([self.arm, arm]),
+            np.concatenate([self.sums, sums], axis=1),
+        )
+
+    def renumbered(self, keep: Mask) -> "Cells":
+        """Drop the arms that are not kept and close the gaps in their numbers."""
+        kept = self.only(keep[self.arm])
+        return Cells(kept.key - kept.arm + (keep.cumsum() - 1)[kept.arm], kept.sums)
+
+    def per_arm(self, arms: int) -> Floats:
+        return totals(self.arm, self.sums, arms)
+
+
+def totals(group: Ints, sums: Floats, groups: int) -> Floats:
+    """Add the columns of `sums` by group."""
+    return np.array([np.bincount(group, row, groups) for row in sums], np.float64)

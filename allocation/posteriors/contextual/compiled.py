@@ -1,0 +1,223 @@
+"""The inner loops. Each is a handful of NumPy calls, whose overhead would outweigh the work.
+
+`root[j, i * models + m]` is entry (i, j) of model m's lower triangular S, where SᵀS is the inverse
+of its ridge matrix. With the models innermost, one pass over long rows serves all of them, and
+equal models get equal bits, so that ties are exact.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from allocation.base.feedback import MAX_REWARD
+from allocation.base.types import Floats, Ints, Singles
+from allocation.features.encoding import MAX_VALUE
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    options: dict[str, Any] = {
+        "fastmath": {"contract", "reassoc", "nsz"},
+        "nogil": True,
+        "error_model": "numpy",
+    }
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Nowhere to keep the cache, as in a read-only container.
+        return cast(Function, numba.njit(**options)(function))
+
+
+@compiled
+def all_within(values: Floats, limit: float) -> bool:
+    for value in values:  # noqa: SIM110
+        if not abs(value) <= limit:
+            return False
+    return True
+
+
+@compiled
+def standardise(x: Floats, frame: Floats, extra: int, blank_is_mean: bool) -> Floats:
+    """A constant, then each column clipped, centred and scaled, then room for `extra` more."""
+    out = np.zeros((len(x), 1 + frame.shape[1] + extra))
+    for row in range(len(x)):
+        out[row, 0] = 1.0
+        if blank_is_mean and not x[row].any():
+            continue
+        for j in range(frame.shape[1]):
+            clipped = min(max(x[row, j], frame[0, j]), frame[1, j])
+            out[row, j + 1] = (clipped - frame[2, j]) / frame[3, j]
+    return out
+
+
+@compiled
+def likeness(x: Floats, points: Floats, weight: Floats) -> Floats:
+    """The Laplacian kernel between rows of `x` and columns of `points`."""
+    out = np.zeros((len(x), points.shape[1]))
+    for row in range(len(x)):
+        distance = out[row]
+        for j in range(len(points)):
+            value, scale, along = x[row, j], weight[j], points[j]
+            for k in range(len(distance)):
+                distance[k] += scale * abs(value - along[k])
+    return np.exp(-out)
+
+
+@compiled
+def add_moments(moments: Floats, group: Ints, x: Floats, context: Ints, sums: Floats) -> None:
+    """Add rows to packed moments. `sums`: impressions, reward, its square, regression weight."""
+    for row in range(len(group)):
+        if group[row] < 0:
+            continue
+        packed, values = moments[group[row]], x[context[row]]
+        packed[0] += sums[0, row]
+        packed[1] += sums[2, row]
+        start = 2
+        for i in range(len(values)):
+            if values[i] != 0:
+                packed[start] += sums[1, row] * values[i]
+                weighted, part = sums[3, row] * values[i], packed[start + 1 : start + i + 2]
+                for j in range(i + 1):
+                    part[j] += weighted * values[j]
+            start += i + 2
+
+
+@compiled
+def upper_bounds(u: Floats, theta: Floats, root: Singles, alpha: float) -> tuple[Floats, Floats]:
+    """Each model's bound and its width for each row of `u`. `theta` has a column per model."""
+    size, models = theta.shape
+    bound, width = np.zeros((len(u), models)), np.empty((len(u), models))
+    f, square = np.empty(size * models, np.float32), np.empty(models, np.float32)
+    for row in range(len(u)):
+        f[:] = 0
+        square[:] = 0
+        mean = bound[row]
+        for j in range(size):
+            value, weights = np.float32(u[row, j]), theta[j]
+            tail, column = f[j * models :], root[j, j * models :]
+            for k in range(len(tail)):
+                tail[k] += value * column[k]
+            for m in range(models):
+                square[m] += tail[m] * tail[m]
+                mean[m] += u[row, j] * weights[m]
+        for m in range(models):
+            width[row, m] = math.sqrt(square[m])
+            mean[m] += alpha * width[row, m]
+    return bound, width
+
+
+@compiled
+def along_lines(u: Floats, lines: Floats, alpha: float) -> Floats:
+    """Bounds from rows of coefficients that each end with a width."""
+    bound = np.empty((len(u), len(lines)))
+    for row in range(len(u)):
+        for k, line in enumerate(lines):
+            total = alpha * line[-1]
+            for j in range(len(line) - 1):
+                total += line[j] * u[row, j]
+            bound[row, k] = total
+    return bound
+
+
+@compiled
+def observe(u: Floats, m: int, reward: float, theta: Floats, root: Singles) -> None:
+    """Fold a row into model m by Carlson's square-root filter, which keeps S triangular."""
+    size, models = theta.shape
+    f, keep, cross = np.zeros((3, size))
+    s = root.reshape(size, size, models)
+    before = 1.0
+    error = reward
+    for j in range(size):
+        value, column, tail = u[j], s[j, j:, m], f[j:]
+        for i in range(len(tail)):
+            tail[i] += column[i] * value
+        error -= value * theta[j, m]
+        after = before + f[j] * f[j]
+        shrink = 1 / math.sqrt(before * after)
+        keep[j], cross[j], before = before * shrink, f[j] * shrink, after
+    for j in range(size):
+        gain, column, tail, kept, crossed = 0.0, s[j, j:, m], f[j:], keep[j:], cross[j:]
+        for i in range(len(tail)):
+            old = column[i]
+            column[i] = kept[i] * old - crossed[i] * gain
+            gain += tail[i] * old
+        theta[j, m] += gain * error / before
+
+
+@compiled
+def observe_all(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Singles) -> None:
+    for row in range(len(u)):
+        if model[row] >= 0:
+            observe(u[row], model[row], reward[row], theta, root)
+
+
+@compiled
+def greedy_weights(bound: Floats, explore: float) -> Floats:
+    """In each row the highest bounds share what the floor leaves."""
+    out = np.full(bound.shape, explore / bound.shape[1])
+    for row in range(len(bound)):
+        top, ties = -np.inf, 0
+        for value in bound[row]:
+            ties = 1 if value > top else ties + (value == top)
+            top = max(top, value)
+        for k in range(bound.shape[1]):
+            if bound[row, k] == top:
+                out[row, k] += (1 - explore) / ties
+    return out
+
+
+@compiled
+def draw(weights: Floats, chance: float) -> tuple[int, float]:
+    """The place that `chance`, from [0, 1), falls on in the first row, and its weight."""
+    last = 0
+    for place, weight in enumerate(weights[0]):
+        if weight > 0:
+            last, chance = place, chance - weight
+            if chance < 0:
+                break
+    return last, min(weights[0, last], 1.0)
+
+
+@compiled
+def choose_straight(
+    x: Floats,
+    frame: Floats,
+    blank_is_mean: bool,
+    theta: Floats,
+    root: Singles,
+    alpha: float,
+    explore: float,
+    chance: float,
+) -> tuple[int, float]:
+    """A whole choice among models without curves; place −1 if `x` is no plain row of numbers."""
+    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE):
+        return -1, 0.0
+    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
+    return draw(greedy_weights(upper_bounds(u, theta, root, alpha)[0], explore), chance)
+
+
+@compiled
+def learn_straight(
+    x: Floats,
+    m: int,
+    reward: float,
+    frame: Floats,
+    blank_is_mean: bool,
+    theta: Floats,
+    root: Singles,
+    kept: Floats,
+    row: int,
+    arm: int,
+) -> bool:
+    """Likewise a whole update, which also fills a row of `kept` with the arm, reward and `x`."""
+    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE) or not abs(reward) <= MAX_REWARD:
+        return False
+    kept[row, 0], kept[row, 1] = arm, reward
+    for j in range(len(x)):
+        kept[row, j + 2] = x[j]
+    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
+    observe(u[0], m, reward, theta, root)
+    return True

@@ -1,0 +1,1 @@
+"""From scores to a slate, with the probability of each choice."""

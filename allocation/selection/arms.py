@@ -1,0 +1,264 @@
+"""The arms a model knows, and the candidates of one decision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from allocation.base import storage
+from allocation.base.types import Arm, Floats, Ints, Mask, PolicyError
+
+# An unlisted arm is known only from feedback: it is served when a caller offers it.
+LIVE, UNLISTED, RETIRED = range(3)
+UNKNOWN = -1
+# Each version of a model repeats its arms. From this many, the last few tables read are kept.
+KEPT_FROM, KEPT_TABLES = 500, 8
+
+
+def as_arm(arm: object, field: str = "arms") -> Arm:
+    if isinstance(arm, Arm):
+        return arm
+    if isinstance(arm, str):
+        return Arm(str(arm))
+    raise PolicyError(field, f"An arm is a text key or an Arm, not {arm!r}.")
+
+
+class ArmTable:
+    """Arms by row. It never changes, so whatever is derived from it can be cached."""
+
+    def __init__(self, arms: list[Arm], status: NDArray[np.int8], founders: int) -> None:
+        self.arms = arms
+        self.status = status
+        self.founders = founders
+        self.keys = [arm.key for arm in arms]
+        self.index = dict(zip(self.keys, range(len(arms)), strict=True))
+
+    @classmethod
+    def of(cls, arms: Iterable[str | Arm]) -> "ArmTable":
+        listed = [as_arm(arm) for arm in arms]
+        table = cls(listed, np.zeros(len(listed), np.int8), len(listed))
+        if len(table.index) < len(listed):
+            twice = next(key for row, key in enumerate(table.keys) if table.index[key] != row)
+            raise PolicyError("arms", f"The arm {twice!r} is listed twice.")
+        return table
+
+    @staticmethod
+    def unpacked(packed: bytes, status: NDArray[np.int8], founders: int) -> "ArmTable":
+        read = _read_table if len(status) < KEPT_FROM else _kept_table
+        return read(packed, status.tobytes(), founders)
+
+    @cached_property
+    def packed(self) -> bytes:
+        return storage.pack_arms(self.arms)
+
+    def __len__(self) -> int:
+        return len(self.arms)
+
+    def merged(self, arms: Iterable[str | Arm], status: int, others: int | None) -> "ArmTable":
+        """Add or replace `arms`, and give the other live arms the status `others`."""
+        given = {arm.key: arm for arm in map(as_arm, arms)}
+        merged = [given.get(arm.key, arm) for arm in self.arms]
+        merged += [arm for key, arm in given.items() if key not in self.index]
+        statuses = np.full(len(merged), status, np.int8)
+        statuses[: len(self)] = self.status
+        if others is not None:
+            statuses[: len(self)][self.status == LIVE] = others
+        statuses[[self.index[key] for key in given if key in self.index]] = status
+        return ArmTable(merged, statuses, self.founders)
+
+    def only(self, keep: Mask) -> "ArmTable":
+        arms = [self.arms[row] for row in np.flatnonzero(keep).tolist()]
+        return ArmTable(arms, self.status[keep], int(keep[: self.founders].sum()))
+
+    def rows_of(self, keys: Sequence[Any]) -> Ints:
+        """Raises KeyError for an unknown key."""
+        if len(keys) < 2:
+            return np.array([self.index[key] for key in keys], np.int64)
+        return np.fromiter(itemgetter(*keys)(self.index), np.int64, len(keys))
+
+    @cached_property
+    def categories(self) -> dict[str, int]:
+        """A number for each category that some arm names first."""
+        firsts = dict.fromkeys(arm.categories[0] for arm in self.arms if arm.categories)
+        return {category: number for number, category in enumerate(firsts)}
+
+    @cached_property
+    def category(self) -> Ints:
+        """Each arm's first category; arms with none share the last number."""
+        numbers, none = self.categories, len(self.categories)
+        firsts = [numbers[arm.categories[0]] if arm.categories else none for arm in self.arms]
+        return np.array(firsts, np.int64)
+
+    @property
+    def unlisted(self) -> list[Arm]:
+        return [self.arms[row] for row in np.flatnonzero(self.status == UNLISTED).tolist()]
+
+    @cached_property
+    def has_retired(self) -> bool:
+        return bool((self.status == RETIRED).any())
+
+    @cached_property
+    def marks(self) -> "Marks":
+        return Marks.of(self.arms)
+
+    @cached_property
+    def live(self) -> "Pool":
+        rows = np.flatnonzero(self.status == LIVE)
+        keys = self.keys if len(rows) == len(self) else [self.keys[row] for row in rows.tolist()]
+        return Pool(self, keys, rows, self.marks.take(rows))
+
+    def pool(self, candidates: Sequence[str | Arm] | None) -> "Pool":
+        if candidates is None:
+            return self.live
+        if isinstance(candidates, str):
+            raise PolicyError("candidates", "Expected a list of arms, not one text.")
+        try:
+            keys: list[Any] = list(dict.fromkeys(candidates))
+            rows = self.rows_of(keys)
+        except (KeyError, TypeError):
+            return self._described_pool(candidates)
+        return Pool(self, keys, rows, self.marks.take(rows))
+
+    def _described_pool(self, candidates: Sequence[str | Arm]) -> "Pool":
+        offered: dict[str, Arm] = {}
+        for candidate in candidates:
+            arm = as_arm(candidate, "candidates")
+            offered.setdefault(arm.key, arm)
+        rows = [self.index.get(key, UNKNOWN) for key in offered]
+        pool = Pool(self, list(offered), np.array(rows, np.int64), Marks(), list(offered.values()))
+        known = self.marks.take(pool.rows) if len(self) else Marks()
+        pool.marks = Marks.of(list(offered.values())).over(known, pool.rows != UNKNOWN)
+        return pool
+
+
+def _read_table(packed: bytes, status: bytes, founders: int) -> ArmTable:
+    table = ArmTable(storage.unpack_arms(packed), np.frombuffer(status, np.int8).copy(), founders)
+    table.packed = packed
+    return table
+
+
+_kept_table = lru_cache(KEPT_TABLES)(_read_table)
+
+
+class Marks(msgspec.Struct):
+    """Columns of scores, pins and expiry times, with NaN for unset; None if no arm has one."""
+
+    score: Floats | None = None
+    pinned: Floats | None = None
+    expires_at: Floats | None = None
+
+    @classmethod
+    def of(cls, arms: Sequence[Arm]) -> "Marks":
+        columns: list[list[Any]] = [
+            [arm.score for arm in arms],
+            [arm.pinned or None for arm in arms],
+            [arm.expires_at for arm in arms],
+        ]
+        return cls(*(None if c.count(None) == len(c) else np.array(c, float) for c in columns))
+
+    def take(self, rows: Ints) -> "Marks":
+        if self.score is None and self.pinned is None and self.expires_at is None:
+            return self
+        return Marks(*(None if c is None else c[rows] for c in msgspec.structs.astuple(self)))
+
+    def over(self, stored: "Marks", known: Mask) -> "Marks":
+        """These marks, with the stored ones filling their gaps."""
+        columns = []
+        for own, old in zip(*map(msgspec.structs.astuple, (self, stored)), strict=True):
+            if old is not None:
+                old = np.where(known, old, math.nan)
+                own = old if own is None else np.where(np.isnan(own), old, own)
+            columns.append(own)
+        return Marks(*columns)
+
+
+class Pool:
+    """The distinct candidates of a decision, in the caller's order."""
+
+    def __init__(
+        self,
+        table: ArmTable,
+        keys: list[str],
+        rows: Ints,
+        marks: Marks,
+        offered: list[Arm] | None = None,
+    ) -> None:
+        self.table = table
+        self.keys = keys
+        self.rows = rows
+        self.marks = marks
+        self.offered = offered
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def arm(self, place: int) -> Arm:
+        """The stored arm, with the categories and features that this request gave it."""
+        row: int = self.rows.item(place)
+        if self.offered is None:
+            return self.table.arms[row]
+        offered = self.offered[place]
+        if row == UNKNOWN:
+            return offered
+        stored = self.table.arms[row]
+        if not offered.categories and offered.features is None:
+            return stored
+        features = stored.features if offered.features is None else offered.features
+        return Arm(offered.key, offered.categories or stored.categories, features)
+
+    def available(self, now: float) -> Mask:
+        """The candidates that are neither retired nor expired."""
+        if self.table.has_retired and self is not self.table.live:
+            mask: Mask = (self.table.status[self.rows] != RETIRED) | (self.rows == UNKNOWN)
+        else:
+            mask = np.ones(len(self.keys), bool)
+        if self.marks.expires_at is not None:
+            mask &= ~(self.marks.expires_at <= now)
+        return mask
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return dict(zip(self.keys, range(len(self.keys)), strict=True))
+
+    @cached_property
+    def pins(self) -> list[int]:
+        pinned = self.marks.pinned
+        return [] if pinned is None else np.flatnonzero(pinned == 1).tolist()
+
+    @cached_property
+    def members(self) -> dict[str, Ints]:
+        """The places of each category's candidates."""
+        places = defaultdict(list)
+        for place in range(len(self.keys)):
+            for category in self.arm(place).categories:
+                places[category].append(place)
+        return {category: np.array(found) for category, found in places.items()}
+
+    @cached_property
+    def category(self) -> Ints:
+        """Each candidate's first category, numbered as in the table."""
+        if self.offered is None:
+            return self.table.category[self.rows]
+        numbers = self.table.categories
+        offers = enumerate(self.offered)
+        listed = (arm.categories or self.arm(place).categories for place, arm in offers)
+        firsts = [numbers.get(c[0], len(numbers)) if c else len(numbers) for c in listed]
+        return np.array(firsts, np.int64)
+
+    @cached_property
+    def standard_scores(self) -> Floats | None:
+        """The caller's scores in standard deviations among the candidates; 0 where unset."""
+        score = self.marks.score
+        if score is None or not (given := np.isfinite(score)).any():
+            return None
+        scaled = np.where(given, score, 0.0)
+        scaled /= np.abs(scaled).max() or 1.0
+        centred: Floats = (scaled - scaled.sum() / given.sum()) * given
+        spread = math.sqrt(centred @ centred / given.sum())
+        return centred / spread if spread > 1e-12 else None

@@ -1,0 +1,23 @@
+"""Learned rankers and interleaving."""
+
+from experiments.api.endpoints import Call, endpoint
+from experiments.api.views import JobView, job_view
+from experiments.results.ranker_shapes import Rankers, TrainSpec
+from experiments.services.ranker_status import rankers_of
+from experiments.services.rankers import training_start
+
+
+@endpoint("GET", "experiments/<str:key>/rankers")
+def rankers_get(call: Call, key: str) -> Rankers:
+    """Read rankers' versions, dueling weights and interleaving verdicts"""
+    return rankers_of(call.experiment(key))
+
+
+@endpoint("POST", "experiments/<str:key>/buckets/<str:bucket>/train", status=202)
+def ranker_train(call: Call, key: str, bucket: str, body: TrainSpec) -> JobView:
+    """Train a version of a bucket's ranker now
+
+    The job's result is the version, which serves only if it is no worse on held-out data.
+    """
+    found = call.bucket(key, bucket)
+    return job_view(training_start(bucket=found, layers=body.layers, actor=call.actor))

@@ -1,0 +1,26 @@
+"""The state of an experiment's recall. Its settings are part of each bucket."""
+
+from msgspec import Struct
+
+from experiments.api.endpoints import Call, endpoint
+from experiments.catalogue.recall_status import BucketRecall, status_of
+from experiments.catalogue.shelves import shelves_rebuild
+
+
+class RecallView(Struct):
+    buckets: list[BucketRecall]
+
+
+@endpoint("GET", "experiments/<str:key>/recall")
+def recall_status(call: Call, key: str) -> RecallView:
+    """Show each bucket's recall channels, and the data that they read"""
+    experiment = call.experiment(key)
+    buckets = experiment.buckets.filter(recall__isnull=False)
+    return RecallView([status_of(experiment, bucket) for bucket in buckets])
+
+
+@endpoint("POST", "experiments/<str:key>/recall/rebuild", status=202)
+def recall_rebuild(call: Call, key: str) -> RecallView:
+    """Build the channels' data now, ahead of its turn"""
+    shelves_rebuild(call.experiment(key))
+    return recall_status(call, key)

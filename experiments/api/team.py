@@ -1,0 +1,179 @@
+"""The project, its people and keys, and the audit log."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.shortcuts import get_object_or_404
+from msgspec import Meta, Struct, structs
+
+from experiments.api.endpoints import Call, endpoint
+from experiments.api.paging import Page, Paging, page_of
+from experiments.api.views import view_of
+from experiments.models.access import Membership
+from experiments.services import history, keys, members
+from experiments.services.projects import project_update
+from experiments.services.specs import Name, Spec
+
+RoleName = Literal["viewer", "editor", "admin"]
+
+
+class ProjectSpec(Spec):
+    name: Name | None = None
+    time_zone: Name | None = None
+
+
+class ProjectView(Struct):
+    key: str
+    name: str
+    time_zone: str
+
+
+class RoleSpec(Spec):
+    role: RoleName
+
+
+class MemberView(Struct):
+    id: int
+    email: str
+    role: str
+    created_at: datetime
+
+
+class InvitationSpec(RoleSpec):
+    email: str
+
+
+class InvitationView(Struct):
+    id: int
+    email: str
+    role: str
+    invited_by: str
+    expires_at: datetime
+
+
+class NewInvitation(InvitationView):
+    link: str
+
+
+class KeySpec(Spec):
+    kind: Literal["admin", "server", "browser"]
+    name: Name = ""
+    origins: Annotated[list[str], Meta(max_length=keys.MAX_ORIGINS)] = []
+
+
+class KeyView(Struct):
+    id: int
+    kind: str
+    name: str
+    prefix: str
+    origins: list[str]
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(KeyView):
+    key: str
+
+
+class AuditQuery(Paging):
+    search: Name = ""
+
+
+class AuditEntry(Struct):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    target: str
+    before: Any
+    after: Any
+
+
+def _member(one: Membership) -> MemberView:
+    return MemberView(one.pk, one.user.email, one.role, one.created_at)
+
+
+@endpoint("GET", "project")
+def project_get(call: Call) -> ProjectView:
+    """The key's project"""
+    return view_of(call.project, ProjectView)
+
+
+@endpoint("PATCH", "project")
+def project_change(call: Call, body: ProjectSpec) -> ProjectView:
+    """Rename the project, or change its time zone"""
+    project = call.project
+    project_update(
+        project=project,
+        name=project.name if body.name is None else body.name,
+        time_zone=project.time_zone if body.time_zone is None else body.time_zone,
+        actor=call.actor,
+    )
+    return view_of(project, ProjectView)
+
+
+@endpoint("GET", "members")
+def members_list(call: Call, query: Paging) -> Page[MemberView]:
+    """List members"""
+    return page_of(call.project.memberships.select_related("user"), query, _member)
+
+
+@endpoint("PATCH", "members/<int:id>")
+def member_change(call: Call, id: int, body: RoleSpec) -> MemberView:
+    """Change a member's role"""
+    membership = get_object_or_404(call.project.memberships, pk=id)
+    members.member_set_role(membership=membership, role=body.role, actor=call.actor)
+    return _member(membership)
+
+
+@endpoint("DELETE", "members/<int:id>")
+def member_remove(call: Call, id: int) -> None:
+    """Remove a member, and end their subscriptions"""
+    membership = get_object_or_404(call.project.memberships, pk=id)
+    members.member_remove(membership=membership, actor=call.actor)
+
+
+@endpoint("GET", "invitations")
+def invitations_list(call: Call, query: Paging) -> Page[InvitationView]:
+    """List invitations that have not been accepted"""
+    return page_of(call.project.invitations.all(), query, lambda i: view_of(i, InvitationView))
+
+
+@endpoint("POST", "invitations", status=201)
+def invitation_create(call: Call, body: InvitationSpec) -> NewInvitation:
+    """Invite someone. Only this reply holds the link"""
+    made, link = members.invite(project=call.project, actor=call.actor, **structs.asdict(body))
+    return NewInvitation(**structs.asdict(view_of(made, InvitationView)), link=link)
+
+
+@endpoint("DELETE", "invitations/<int:id>")
+def invitation_revoke(call: Call, id: int) -> None:
+    """Withdraw an invitation"""
+    invitation = get_object_or_404(call.project.invitations, pk=id)
+    members.invitation_revoke(invitation=invitation, actor=call.actor)
+
+
+@endpoint("GET", "keys")
+def keys_list(call: Call, query: Paging) -> Page[KeyView]:
+    """List API keys"""
+    return page_of(call.project.keys.order_by("id"), query, lambda key: view_of(key, KeyView))
+
+
+@endpoint("POST", "keys", status=201)
+def key_create(call: Call, body: KeySpec) -> NewKey:
+    """Create an API key. Only this reply holds it"""
+    key, secret = keys.key_create(project=call.project, actor=call.actor, **structs.asdict(body))
+    return NewKey(**structs.asdict(view_of(key, KeyView)), key=secret)
+
+
+@endpoint("DELETE", "keys/<int:id>")
+def key_revoke(call: Call, id: int) -> None:
+    """Revoke an API key"""
+    keys.key_revoke(key=get_object_or_404(call.project.keys, pk=id), actor=call.actor)
+
+
+@endpoint("GET", "audit")
+def audit_list(call: Call, query: AuditQuery) -> Page[AuditEntry]:
+    """Read the audit log, newest first"""
+    changes = history.changes_of(call.project, query.search)
+    return page_of(changes, query, lambda change: view_of(change, AuditEntry))

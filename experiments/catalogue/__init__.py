@@ -1,0 +1,1 @@
+"""Reads items, embeddings, recall data and trained rankers."""

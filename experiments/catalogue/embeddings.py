@@ -1,0 +1,93 @@
+"""Which version of an embedding is in use, and its vectors."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from uuid import UUID
+
+import numpy as np
+from django.db.models import F, Max
+
+from allocation import PolicyError, embeddings
+from allocation.base.extras import MissingExtra
+from allocation.base.types import Singles
+from allocation.recall.space import Space
+from experiments.core import artifacts, sql
+from experiments.models import Experiment
+from experiments.models.embeddings import Version
+
+STORED = np.dtype("<f4")
+# What opening an artifact may raise.
+UNREADABLE = (artifacts.Gone, PolicyError, MissingExtra, OSError)
+
+
+def version_of(project_id: int, key: str) -> Version | None:
+    """None until the embedding of this key has been trained."""
+    versions = Version.objects.filter(embedding__project=project_id, embedding__key=key)
+    return versions.filter(embedding__current=F("pk")).first() if key else None
+
+
+def used_by(experiment: Experiment) -> Version | None:
+    """The version behind its ILAD and its arms' features."""
+    return Version.objects.filter(uses=experiment.pk).first() if experiment.embedding else None
+
+
+def folder_of(version: Version) -> Path:
+    return artifacts.folder(_artifact(version))
+
+
+def opened(version: Version) -> embeddings.Embedding:
+    """Memory-mapped, and shared by the threads of a process."""
+    return _opened(_artifact(version))
+
+
+def basis_of(version: Version) -> Singles:
+    """A vector times this gives the few numbers that policies take as features."""
+    return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
+
+
+def late_vectors(version: Version) -> tuple[list[str], Singles]:
+    """Items that arrived after training, and a row for each."""
+    found = list(version.late.filter(carried=False).order_by("pk").values_list("key", "vector"))
+    return [key for key, _ in found], unpacked([vector for _, vector in found], version.dimensions)
+
+
+def space_of(version: Version) -> Space:
+    """With its late items. Using it makes no query, and it is one object until those change."""
+    # By the newest row and not the count, since an edited item's row is replaced.
+    return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
+
+
+def vectors_in(version: Version, keys: Sequence[str]) -> Singles:
+    """A row for each key, of zeros if it has no vector."""
+    matrix = opened(version).vectors_of(keys)
+    if missing := np.flatnonzero(~matrix.any(axis=1)).tolist():
+        found = sql.rows(
+            """SELECT key, vector FROM items_latevector
+            WHERE version_id = %(version)s AND key = ANY(%(keys)s::text[])""",
+            {"version": version.pk, "keys": sql.as_array([keys[row] for row in missing])},
+        )
+        late = dict(found)
+        rows = [row for row in missing if keys[row] in late]
+        matrix[rows] = unpacked([late[keys[row]] for row in rows], version.dimensions)
+    return matrix
+
+
+def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Singles:
+    return np.frombuffer(b"".join(stored), STORED).reshape(-1, dimensions)
+
+
+def _artifact(version: Version) -> UUID:
+    if version.artifact_id is None:
+        raise artifacts.Gone(version.pk)
+    return version.artifact_id
+
+
+@lru_cache(maxsize=8)
+def _opened(artifact_id: UUID) -> embeddings.Embedding:
+    return embeddings.load_embedding(artifacts.folder(artifact_id))
+
+
+@lru_cache(maxsize=8)
+def _space(version: Version, newest_late: int | None) -> Space:
+    return Space(opened(version), *late_vectors(version))

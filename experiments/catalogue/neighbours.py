@@ -1,0 +1,53 @@
+"""The items that are most like one."""
+
+import numpy as np
+from msgspec import Struct
+
+from allocation.base.types import Singles
+from experiments.catalogue import embeddings
+from experiments.models import Item
+from experiments.models.embeddings import Version
+
+
+class Neighbour(Struct):
+    """`score` is the cosine or, under Euclidean distance, that distance with a minus sign."""
+
+    key: str
+    score: float
+    title: str = ""
+    categories: list[str] = []
+    in_catalogue: bool = False
+
+
+def neighbours_of(version: Version, key: str, count: int) -> list[Neighbour] | None:
+    """None if the item has no vector. Retired items are left out."""
+    trained, (vector,) = embeddings.opened(version), embeddings.vectors_in(version, [key])
+    if not vector.any():
+        return None
+    late_keys, late = embeddings.late_vectors(version)
+
+    def scored(matrix: Singles) -> list[float]:
+        cosine = trained.index.metric == "cosine"
+        return list(
+            map(float, matrix @ vector if cosine else -np.linalg.norm(matrix - vector, axis=1))
+        )
+
+    catalogue = Item.objects.filter(project=version.embedding.project_id).defer(
+        "vector", "features"
+    )
+    for reach in (2 * count + 1, 20 * count):
+        keys = trained.similar(vector, reach)[0]
+        scores = dict(
+            zip(keys + late_keys, scored(trained.vectors_of(keys)) + scored(late), strict=True)
+        )
+        scores.pop(key, None)
+        nearest = sorted(scores, key=scores.__getitem__, reverse=True)[:reach]
+        items = {item.key: item for item in catalogue.filter(key__in=nearest)}
+        live = [near for near in nearest if near not in items or not items[near].retired_at]
+        if len(live) >= count:
+            break
+    found = [Neighbour(near, round(scores[near], 6)) for near in live[:count]]
+    for one in found:
+        if item := items.get(one.key):
+            one.title, one.categories, one.in_catalogue = item.title, item.categories, True
+    return found

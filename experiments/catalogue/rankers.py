@@ -1,0 +1,52 @@
+"""Gives a `model` policy the network that is in service."""
+
+import logging
+from functools import lru_cache
+from typing import TYPE_CHECKING, cast
+
+from allocation import Policy
+from experiments.catalogue import embeddings
+from experiments.models import Bucket
+from experiments.models.embeddings import Version
+from experiments.models.rankers import RankerVersion
+
+if TYPE_CHECKING:
+    from allocation.ranking.inputs import Vectors
+    from allocation.ranking.model import Model
+    from allocation.ranking.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+def serving_version(bucket: Bucket) -> RankerVersion | None:
+    return bucket.versions.filter(state=RankerVersion.State.SERVING).defer("data").first()
+
+
+def attach(policy: Policy, bucket: Bucket) -> None:
+    if policy.name == "model":
+        model, version = cast("Model", policy), serving_version(bucket)
+        model.follows_clicks = bool(policy.settings["embedding"])
+        model.network = None if version is None else network_of(version)
+
+
+def network_of(version: RankerVersion) -> "Network | None":
+    """None if it or its embedding cannot be read: without its vectors it would rank wrongly."""
+    try:
+        network = _stored(version.pk)
+        network.read_from(vectors_of(version.embedding))
+    except embeddings.UNREADABLE as error:
+        logger.warning("Bucket %s cannot read its ranker: %r", version.bucket_id, error)
+        return None
+    return network
+
+
+def vectors_of(embedding: Version | None) -> "Vectors | None":
+    return None if embedding is None else embeddings.space_of(embedding).vectors
+
+
+# A policy is built again whenever an arm is added, and its network should outlast that.
+@lru_cache(maxsize=32)
+def _stored(pk: int) -> "Network":
+    from allocation.ranking.network import Network
+
+    return Network.loads(RankerVersion.objects.values_list("data", flat=True).get(pk=pk))

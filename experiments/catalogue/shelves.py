@@ -1,0 +1,66 @@
+"""Which shelf a bucket recalls from, and what must happen when its inputs change."""
+
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from msgspec import Struct
+
+from allocation import contextual
+from allocation.recall.spec import RecallSpec
+from experiments.core.notices import notify
+from experiments.models import Bucket, Experiment, Project
+from experiments.models.recall import Shelf
+
+
+class Recipe(Struct):
+    """All that a shelf's contents depend on, beside its project."""
+
+    events: list[str]
+    embedding: str
+    half_life_seconds: int
+    features: bool
+
+
+def spec_of(bucket: Bucket) -> RecallSpec:
+    return msgspec.convert(bucket.recall, RecallSpec)
+
+
+def click_events(experiment: Experiment) -> list[str]:
+    """The events that show that a unit has read an arm."""
+    metric = experiment.metrics.all()[0]
+    names = [metric.event, metric.after_event, metric.numerator, *(metric.weights or ())]
+    return [name for name in names if name]
+
+
+def recipe_of(experiment: Experiment, bucket: Bucket) -> Any:
+    events = sorted(set(click_events(experiment))) or ["click"]
+    half_life = spec_of(bucket).half_life_seconds
+    recipe = Recipe(events, experiment.embedding, half_life, contextual(bucket.policy))
+    return msgspec.to_builtins(recipe)
+
+
+def shelf_of(experiment: Experiment, bucket: Bucket) -> Shelf | None:
+    recipe = recipe_of(experiment, bucket)
+    return Shelf.objects.filter(project=experiment.project_id, recipe=recipe).first()
+
+
+def recalling() -> QuerySet[Bucket]:
+    return Bucket.objects.filter(recall__isnull=False, experiment__archived_at=None)
+
+
+def tell_servers(project_id: int, *, wait: bool) -> None:
+    buckets = recalling().filter(experiment__project=project_id)
+    for pk in set(buckets.values_list("experiment", flat=True)):
+        notify("edit" if wait else "learnt", pk)
+
+
+def items_changed(project: Project) -> None:
+    """In the transaction that changed them. Requests wait to hear of it, as one may be retired."""
+    tell_servers(project.pk, wait=True)
+
+
+def shelves_rebuild(experiment: Experiment) -> None:
+    for bucket in recalling().filter(experiment=experiment):
+        recipe = recipe_of(experiment, bucket)
+        Shelf.objects.filter(project=experiment.project_id, recipe=recipe).update(due_at=None)

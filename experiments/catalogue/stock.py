@@ -1,0 +1,110 @@
+"""What a web process recalls from. It is loaded in a thread, and makes no query once it is."""
+
+import logging
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from uuid import UUID
+
+from allocation import Arm
+from allocation.base.types import Singles
+from allocation.recall.recaller import Change, Recaller
+from allocation.recall.shelf import Shelf
+from allocation.recall.space import Space
+from experiments.catalogue import arms as catalogue
+from experiments.catalogue import embeddings
+from experiments.catalogue.shelves import shelf_of, spec_of
+from experiments.core import artifacts, sql
+from experiments.logs.touches import EARLIEST
+from experiments.models import Bucket, Experiment
+from experiments.models.embeddings import Version
+
+logger = logging.getLogger(__name__)
+
+# How far back clicks count.
+WINDOW = timedelta(days=30)
+OPENS = """CASE WHEN retired_at IS NULL THEN extract(epoch FROM coalesce(published_at, created_at))
+    ::float8 ELSE 'infinity' END"""
+# Of the items that changed since a build, all retired ones are known, and this many others.
+MAX_CHANGES = 5000
+
+
+@dataclass(frozen=True)
+class Vectors:
+    space: Space
+    basis: Singles
+
+
+@dataclass(frozen=True)
+class Stock:
+    recaller: Recaller
+    vectors: Vectors | None
+    artifact_id: UUID
+    read_to: datetime
+
+    def arms(self, keys: Sequence[str], described: Container[str] | None) -> list[Arm]:
+        """The keys as a policy takes them. Given `described`, all others get their features."""
+        arms = self.recaller.arms(keys)
+        if described is not None and (others := [a for a in arms if a.key not in described]):
+            keys, vectors = [arm.key for arm in others], self.vectors
+            reduced = [None] * len(keys)
+            if vectors:
+                matrix = (vectors.space.vectors(keys) @ vectors.basis).astype(float).round(4)
+                reduced = [row if any(row) else None for row in matrix.tolist()]
+            for arm, own, vector in zip(others, self.recaller.features(keys), reduced, strict=True):
+                arm.features = catalogue.features_of(own, vector)
+        return arms
+
+
+def vectors_of(experiment: Experiment) -> Vectors | None:
+    if (version := embeddings.used_by(experiment)) is None:
+        return None
+    try:
+        return _vectors(version, embeddings.space_of(version))
+    except embeddings.UNREADABLE as error:
+        logger.warning("Experiment %r is served without its embedding: %s", experiment.key, error)
+        return None
+
+
+@lru_cache(maxsize=8)
+def _vectors(version: Version, space: Space) -> Vectors:
+    return Vectors(space, embeddings.basis_of(version))
+
+
+def stock_of(
+    experiment: Experiment, bucket: Bucket, vectors: Vectors | None, old: Stock | None
+) -> Stock | None:
+    """Until the shelf that the bucket wants has been built, it keeps the one that it had."""
+    row = shelf_of(experiment, bucket)
+    if row and row.artifact_id and (old is None or old.artifact_id != row.artifact_id):
+        try:
+            recaller = Recaller(spec_of(bucket), _shelf(row.artifact_id))
+            old = Stock(recaller, None, row.artifact_id, row.read_to or EARLIEST)
+        except embeddings.UNREADABLE as error:
+            logger.warning("Experiment %r cannot read its recall data: %s", experiment.key, error)
+    if old is None:
+        return None
+    spec, (changes, read_to) = spec_of(bucket), _changes(experiment.project_id, old.read_to)
+    if not changes and spec == old.recaller.spec and vectors is old.vectors:
+        return old
+    space = vectors.space if vectors else None
+    recaller = Recaller(spec, old.recaller.shelf, space, {**old.recaller.changes, **changes})
+    return Stock(recaller, vectors, old.artifact_id, read_to)
+
+
+@lru_cache(maxsize=4)
+def _shelf(artifact_id: UUID) -> Shelf:
+    return Shelf.load(artifacts.folder(artifact_id))
+
+
+def _changes(project_id: int, since: datetime) -> tuple[dict[str, Change], datetime]:
+    changed = f"""SELECT key, {OPENS}, categories, updated_at FROM experiments_item
+        WHERE project_id = %(project)s AND updated_at > %(since)s"""
+    found = sql.rows(
+        f"""({changed} ORDER BY updated_at DESC LIMIT {MAX_CHANGES})
+        UNION ALL {changed} AND (retired_at IS NOT NULL OR published_at > now())""",
+        {"project": project_id, "since": since},
+    )
+    changes = {key: Change(opens, categories) for key, opens, categories, _ in found}
+    return changes, max((row[3] for row in found), default=since)

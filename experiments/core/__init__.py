@@ -1,0 +1,1 @@
+"""What every layer uses: SQL helpers, errors, the audit log, jobs, the outbox and formats."""

@@ -1,0 +1,126 @@
+"""Trained folders of files. PostgreSQL keeps them, and each machine holds one copy to memory-map.
+
+An artifact lives while a foreign key points at it. Its files never change.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+from uuid import UUID
+
+import xxhash
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Exists, ForeignObjectRel, Model, OuterRef, QuerySet
+from django.utils import timezone
+from psycopg import Cursor
+
+from experiments.models.embeddings import Artifact, Chunk
+
+M = TypeVar("M", bound=Model)
+
+CHUNK_BYTES = 8 * 2**20
+# Time for whoever stored one to point at it.
+GRACE = timedelta(minutes=10)
+_COPY = "COPY items_chunk (artifact_id, name, start, data) FROM STDIN (FORMAT binary)"
+
+
+class Gone(LookupError):
+    """It was replaced and pruned. Ask again which one is current."""
+
+
+@transaction.atomic
+def store(source: Path, progress: Callable[[float], None] = lambda _: None) -> Artifact:
+    files = sorted(path for path in source.rglob("*") if path.is_file())
+    sizes = {path.relative_to(source).as_posix(): path.stat().st_size for path in files}
+    artifact = Artifact.objects.create(files=sizes, size=sum(sizes.values()))
+    done = 0
+    with connection.cursor() as cursor:
+        for name, path in zip(sizes, files, strict=True):
+            with path.open("rb") as file:
+                while data := file.read(CHUNK_BYTES):
+                    with cursor.copy(_COPY) as copy:
+                        copy.set_types(["uuid", "text", "int8", "bytea"])
+                        copy.write_row((artifact.pk, name, file.tell() - len(data), data))
+                    done += len(data)
+                    progress(done / artifact.size)
+    return artifact
+
+
+def folder(artifact_id: UUID | str) -> Path:
+    """This machine's copy, to read only. The first call fetches it; later ones make no query."""
+    target = _cache() / str(artifact_id)
+    if not target.is_dir():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.is_dir():
+                _fetch(artifact_id, target)
+        prune_cache()
+    return target
+
+
+def prune() -> None:
+    """Delete those that nothing points at, here and in the database."""
+    unheld(Artifact.objects.filter(created_at__lt=timezone.now() - GRACE), but=Chunk).delete()
+    prune_cache()
+
+
+def unheld(rows: QuerySet[M], but: type[Model]) -> QuerySet[M]:
+    """The rows that no foreign key points at, other than those of their own parts."""
+    for link in rows.model._meta.get_fields(include_hidden=True):
+        if isinstance(link, ForeignObjectRel) and link.related_model is not but:
+            holders = link.field.model._base_manager.filter(**{link.field.name: OuterRef("pk")})
+            rows = rows.exclude(Exists(holders))
+    return rows
+
+
+def prune_cache() -> None:
+    """A process that has mapped a deleted file keeps reading it."""
+    # Listed first: what is fetched after the query would otherwise look deleted.
+    present = list(_cache().glob("*"))
+    kept = {str(pk) for pk in Artifact.objects.values_list("pk", flat=True)}
+    for path in present:
+        if path.stem not in kept and path.suffix == ".lock":
+            path.unlink(missing_ok=True)
+        elif path.stem not in kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _cache() -> Path:
+    database = connection.settings_dict
+    address = "/".join(str(database[part]) for part in ("HOST", "PORT", "NAME"))
+    return Path(settings.DATA_DIR) / "artifacts" / xxhash.xxh3_64_hexdigest(address.encode())
+
+
+def _fetch(artifact_id: UUID | str, target: Path) -> None:
+    draft = target.with_suffix(".part")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir()
+        for name, size in Artifact.objects.get(pk=artifact_id).files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            with (draft / name).open("wb") as file:
+                while file.tell() < size:
+                    file.write(_chunk(artifact_id, name, file.tell()))
+                file.flush()
+                os.fsync(file.fileno())
+        draft.rename(target)
+    except Artifact.DoesNotExist:
+        raise Gone(artifact_id) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _chunk(artifact_id: UUID | str, name: str, start: int) -> bytes:
+    # Django's cursor would have it sent as hexadecimal text.
+    query = "SELECT data FROM items_chunk WHERE artifact_id = %s AND name = %s AND start = %s"
+    with connection.wrap_database_errors, Cursor(connection.connection) as cursor:
+        row = cursor.execute(query, (artifact_id, name, start), binary=True).fetchone()
+    if row is None:
+        raise Gone(artifact_id)
+    return bytes(row[0])

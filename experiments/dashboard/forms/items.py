@@ -1,0 +1,144 @@
+"""Forms for items and embeddings. Their fields are named as the API's."""
+
+from typing import Any, cast
+
+import msgspec
+from django import forms
+from msgspec import inspect
+
+from allocation.embeddings import METHODS, Settings
+from experiments.core.errors import Refused
+from experiments.dashboard.forms import fields, small
+from experiments.services import item_specs
+from experiments.services.file_options import FileSpec
+
+SOURCES = {
+    "events": "The project's events and items",
+    "file": "A file of events",
+    "vectors": "The items' own vectors",
+}
+# What applies to vectors that are not trained here.
+INDEXING = ("metric", "index", "seed")
+CHOICES = {name: method.label for name, method in METHODS.items()} | {"lsh": "LSH", "hnsw": "HNSW"}
+
+
+class Item(fields.Form):
+    key = forms.CharField(max_length=256, help_text="A key that exists changes that item.")
+    title = forms.CharField(required=False)
+    categories = fields.Words(help_text="With commas between them.")
+    tags = fields.Words(help_text="With commas between them.")
+
+
+class EditItem(Item):
+    features = fields.Json(help_text='JSON, such as {"author": "ann", "minutes": 4}.')
+    retired = forms.BooleanField(required=False, help_text="It is no longer recalled.")
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        del self.fields["key"]
+
+    def changes(self) -> dict[str, Any]:
+        """Only what was edited, since a category with a comma in it would not survive the form."""
+        values = {name: self.cleaned_data[name] for name in self.changed_data}
+        return {
+            name: [] if name in ("categories", "tags") and not v else v
+            for name, v in values.items()
+        }
+
+
+class _File(small.File):
+    split = None  # type: ignore[assignment]
+    timezone = forms.CharField(
+        required=False, initial="UTC", label="Time zone", help_text="Of times that state none."
+    )
+
+
+class ItemsFile(_File):
+    field_order = [
+        "file",
+        *item_specs.ItemsFile.__struct_fields__[len(FileSpec.__struct_fields__) :],
+    ]
+    key = small.column("Key column", required=True, initial="key")
+    title = small.column("Title column")
+    categories = small.column("Categories column")
+    tags = small.column("Tags column")
+    features = fields.Words(label="Feature columns", help_text="With commas between them.")
+    vector = small.column("Vector column", "Your own, such as [0.1, -2].")
+    published_at = small.column("Publication time column")
+    retired = small.column("Retired column")
+
+
+class EventsFile(_File):
+    field_order = ["file", "unit", "item", "time", "click", "incremental"]
+    unit = small.column("User column", required=True, initial="unit")
+    item = small.column("Item column", required=True, initial="item")
+    time = small.column("Time column", "Without one, the rows are in order.")
+    click = small.column("Click column", "Without one, every row counts.")
+    incremental = forms.BooleanField(required=False, label="Add to the current version")
+
+
+class Embedding(fields.Form):
+    key = forms.SlugField(max_length=100, help_text="Experiments name it by this.")
+    source = forms.ChoiceField(choices=SOURCES, label="Made from")
+    events = fields.Words(help_text="Those that show interest in an item.")
+    days = forms.IntegerField(required=False, label="Days of events")
+    refresh_seconds = fields.Duration(label="Train in full every", help_text="0 is never.")
+    incremental_seconds = fields.Duration(
+        label="Add new events every", help_text="Between full trainings. 0 is never."
+    )
+
+    def __init__(self, data: Any, settings: item_specs.EmbeddingFields, *, new: bool) -> None:
+        initial = msgspec.to_builtins(settings)
+        super().__init__(data, initial=initial | initial["model"])
+        for setting in cast(inspect.StructType, inspect.type_info(Settings)).fields:
+            self.fields[setting.name] = _field(cast(inspect.Metadata, setting.type))
+        if not new:
+            del self.fields["key"]
+        self.order_fields(["key", "source", "method"])
+
+    def shown(self) -> set[str]:
+        """The fields that the chosen source and method read."""
+        source = self["source"].value()
+        method = METHODS.get(self["method"].value(), METHODS[Settings().method])
+        names = {"key", "source", "refresh_seconds"}
+        if source == "vectors":
+            return names.union(INDEXING)
+        if source != "file" and method.needs_clicks:
+            names |= {"events", "days", "incremental_seconds"}
+        return names.union(method.settings, ["method"])
+
+    def main(self) -> list[forms.BoundField]:
+        return [one for one in self if one.name in self.shown() and not _is_tuning(one.name)]
+
+    def tuning(self) -> list[forms.BoundField]:
+        return [one for one in self if one.name in self.shown() and _is_tuning(one.name)]
+
+    def about_method(self) -> str:
+        method = METHODS.get(self["method"].value()) if "method" in self.shown() else None
+        return f"{method.label}: {method.description}" if method else ""
+
+    def value(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.given().items() if name in self.shown()}
+        model = {name: given.pop(name) for name in Settings.__struct_fields__ if name in given}
+        return {"incremental_seconds": 0, **given, "model": model}
+
+    def refuse(self, error: Refused, field: str | None = None) -> None:
+        name = error.field.removeprefix("model.")
+        super().refuse(error, name if name in self.shown() else field)
+
+
+def _is_tuning(name: str) -> bool:
+    return name in Settings.__struct_fields__ and name != "method"
+
+
+def _field(setting: inspect.Metadata) -> forms.Field:
+    words, kind = setting.extra_json_schema or {}, setting.type
+    options = {"label": words["title"], "help_text": words["description"], "required": False}
+    if isinstance(kind, inspect.LiteralType):
+        choices = {name: CHOICES.get(str(name), str(name).capitalize()) for name in kind.values}
+        return forms.ChoiceField(choices=choices, **options)
+    if isinstance(kind, inspect.IntType):
+        return forms.IntegerField(min_value=kind.ge, max_value=kind.le, **options)
+    if isinstance(kind, inspect.FloatType):
+        return forms.FloatField(min_value=kind.ge, max_value=kind.le, **options)
+    return forms.BooleanField(**options)

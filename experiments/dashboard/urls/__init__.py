@@ -1,0 +1,1 @@
+"""The dashboard's addresses, a file for each area."""

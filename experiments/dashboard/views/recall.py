@@ -1,0 +1,48 @@
+"""The experiment's Recall tab."""
+
+from functools import partial
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from experiments.catalogue.recall_status import status_of
+from experiments.catalogue.shelves import shelves_rebuild
+from experiments.dashboard.forms.recall import EmbeddingForm, RecallForm
+from experiments.dashboard.guards import ProjectRequest
+from experiments.dashboard.views.common import attempt, experiment_view, to_experiment
+from experiments.models import Bucket, Experiment
+from experiments.services.experiments import experiment_update, recall_update
+
+
+@experiment_view()
+def recall(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
+    def sent(name: str) -> Any:
+        return request.POST if request.POST.get("save") == name else None
+
+    def save(bucket: Bucket, form: RecallForm) -> None:
+        recall_update(bucket=bucket, recall=form.recall(), actor=request.actor)
+
+    def choose() -> None:
+        experiment_update(experiment=experiment, data=embedding.cleaned_data, actor=request.actor)
+
+    embedding = EmbeddingForm(experiment, sent("embedding"))
+    forms = {b: RecallForm(b, sent(f"bucket-{b.pk}")) for b in experiment.buckets.all()}
+    if sent("rebuild"):
+        shelves_rebuild(experiment)
+        return to_experiment(experiment, "experiment-recall")
+    if attempt(embedding, choose) or any(attempt(f, partial(save, b, f)) for b, f in forms.items()):
+        messages.success(request, "Saved.")
+        return to_experiment(experiment, "experiment-recall")
+    buckets = [
+        (bucket, form, bucket.recall and status_of(experiment, bucket))
+        for bucket, form in forms.items()
+    ]
+    context = {
+        "experiment": experiment,
+        "tab": "recall",
+        "embedding": embedding,
+        "buckets": buckets,
+    }
+    return render(request, "recall/recall.html", context)

@@ -1,0 +1,1 @@
+"""Pages for reports, alerts and the outbox."""

@@ -1,0 +1,1 @@
+"""Pages for signing in, members, keys and the project."""

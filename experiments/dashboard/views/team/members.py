@@ -1,0 +1,67 @@
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from experiments.dashboard.forms.team import InvitationForm
+from experiments.dashboard.guards import ProjectRequest, project_view
+from experiments.dashboard.views.team.common import (
+    announcing,
+    errors_to,
+    posted,
+    show_once,
+    shown_once,
+)
+from experiments.models import Project
+from experiments.models.access import Role
+from experiments.services import members
+
+
+@never_cache
+@project_view(write=Role.ADMIN)
+def index(request: ProjectRequest, project: Project) -> HttpResponse:
+    form = InvitationForm(posted(request))
+    if form.is_valid():
+        with errors_to(form):
+            made, link = members.invite(project=project, actor=request.actor, **form.cleaned_data)
+            show_once(request, request.path, email=made.email, link=link)
+            return redirect(request.path)
+    context = {
+        "form": form,
+        "invited": shown_once(request),
+        "members": project.memberships.select_related("user"),
+        "invitations": project.invitations.all(),
+        "roles": Role.choices,
+    }
+    return render(request, "access/members.html", context)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def set_role(request: ProjectRequest, project: Project, pk: int) -> HttpResponse:
+    membership, role = get_object_or_404(project.memberships, pk=pk), request.POST.get("role", "")
+    with announcing(request, f"{membership} now has the {role} role."):
+        members.member_set_role(membership=membership, role=role, actor=request.actor)
+    return redirect("members", project.key)
+
+
+@project_view(write=Role.VIEWER)
+@require_POST
+def remove(request: ProjectRequest, project: Project, pk: int) -> HttpResponse:
+    membership = get_object_or_404(project.memberships, pk=pk)
+    leaving = membership == request.membership
+    if not (leaving or request.membership.allows(Role.ADMIN)):
+        raise PermissionDenied("Only an admin may remove someone else.")
+    with announcing(request, f"{membership} is no longer in {project}."):
+        members.member_remove(membership=membership, actor=request.actor)
+    return redirect("/") if leaving and not membership.pk else redirect("members", project.key)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def revoke(request: ProjectRequest, project: Project, pk: int) -> HttpResponse:
+    invitation = get_object_or_404(project.invitations, pk=pk)
+    with announcing(request, f"The invitation to {invitation} no longer works."):
+        members.invitation_revoke(invitation=invitation, actor=request.actor)
+    return redirect("members", project.key)

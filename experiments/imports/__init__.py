@@ -1,1 +1,0 @@
-"""A logged experiment, from a file into the logs."""

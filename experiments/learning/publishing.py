@@ -1,0 +1,143 @@
+"""Turns an experiment's settings and models into the epoch that servers draw from."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from experiments.core.notices import notify
+from experiments.core.states import served_state
+from experiments.learning.current import policy_of
+from experiments.logs.touches import LATEST, touch
+from experiments.models import Bucket, Epoch, Experiment, Phase, Rollout
+from experiments.models.phase import EpochBucket
+from experiments.rollup.series import rebuild, refresh
+
+# Smaller moves are not published, so that epochs stay few.
+MIN_MOVE = 0.02
+SERVING_STATES = (Experiment.State.RUNNING, Experiment.State.ROLLED_OUT)
+
+
+def publish(experiment: Experiment) -> None:
+    """After an edit. Call it in that transaction, with the experiment's row locked."""
+    if (phase := experiment.phase) is not None:
+        stored = _stored(phase.pk)
+        buckets, last = epoch_buckets(experiment), stored.epoch
+        if last is None or (last.traffic, last.buckets) != (experiment.traffic, buckets):
+            _serve(Epoch.objects.create(phase=phase, traffic=experiment.traffic, buckets=buckets))
+        if experiment.kind != Experiment.Kind.IMPORTED:
+            _note_serving(stored, served_state(experiment) in SERVING_STATES)
+        if phase.rollout_id is None:
+            Phase.objects.filter(pk=phase.pk).update(ends_at=experiment.ends_at)
+        touch(phase_id=phase.pk)
+    notify("edit", experiment.pk)
+
+
+def publish_weights(experiment: Experiment) -> None:
+    """After learning, with the row locked: the weights of the buckets that have moved enough."""
+    if experiment.phase is None or (last := _stored(experiment.phase.pk).epoch) is None:
+        return
+    pairs = zip(last.buckets, epoch_buckets(experiment), strict=True)
+    buckets = [new if _moved(old, new) else old for old, new in pairs]
+    if buckets != last.buckets:
+        # UCB flips between a few sets of weights for ever, so an earlier epoch is used again.
+        same = {"phase": experiment.phase, "traffic": last.traffic, "buckets": buckets}
+        earlier = Epoch.objects.filter(**same).last()
+        _serve(earlier or Epoch.objects.create(cause=Epoch.Cause.LEARNING, **same))
+        touch(phase_id=experiment.phase.pk)
+        notify("learnt", experiment.pk)
+
+
+def _note_serving(phase: Phase, serving: bool) -> None:
+    """What units see and do while they get another arm must not count under their own."""
+    if phase.was_serving(LATEST) != serving:
+        phase.switches.append(timezone.now())
+        phase.save(update_fields=["switches"])
+
+
+def _stored(phase_id: int) -> Phase:
+    """Read afresh, since the experiment's own copy may be older than its lock."""
+    return Phase.objects.select_related("epoch").get(pk=phase_id)
+
+
+def _serve(epoch: Epoch) -> None:
+    epoch.phase.epoch = epoch
+    epoch.phase.save(update_fields=["epoch"])
+
+
+def epoch_buckets(experiment: Experiment) -> list[EpochBucket]:
+    return [_entry(experiment, bucket) for bucket in Bucket.objects.filter(experiment=experiment)]
+
+
+def _entry(experiment: Experiment, bucket: Bucket) -> EpochBucket:
+    entry = EpochBucket(key=bucket.key, share=bucket.share, weights=None)
+    if not experiment.sticky:
+        return entry
+    first = Epoch.objects.filter(phase__experiment=experiment).first() if experiment.local else None
+    if first is None:
+        weights = policy_of(experiment, bucket).policy.weights()
+        entry["weights"] = {arm: weight for arm, weight in weights.items() if weight > 0}
+    else:
+        entry["weights"] = next(b["weights"] for b in first.buckets if b["key"] == bucket.key)
+        gone = experiment.arms.exclude(withdrawn_at=None)
+        entry["withdrawn"] = list(gone.values_list("key", flat=True))
+    return entry
+
+
+def _moved(old: EpochBucket, new: EpochBucket) -> bool:
+    was, now = old["weights"] or {}, new["weights"] or {}
+    # Among many arms no single one has that much to lose.
+    enough = min(MIN_MOVE, 0.5 / max(len(now), 1))
+    return any(abs(now.get(arm, 0) - was.get(arm, 0)) >= enough for arm in {*was, *now})
+
+
+def phase_begin(experiment: Experiment, rollout: Rollout | None = None, share: float = 0) -> None:
+    """Start the test, or a stage of a rollout. Whatever ran before is frozen."""
+    phase_end(experiment)
+    now = timezone.now()
+    if experiment.max_duration and not rollout:
+        latest = now + timedelta(seconds=experiment.max_duration)
+        experiment.ends_at = min(experiment.ends_at or latest, latest)
+    experiment.phase = Phase.objects.create(
+        experiment=experiment,
+        run=experiment.run,
+        rollout=rollout,
+        share=share,
+        started_at=now,
+        planned_seconds=None if rollout else _planned_seconds(experiment, now),
+    )
+    experiment.save()
+    publish(experiment)
+
+
+def _planned_seconds(experiment: Experiment, now: datetime) -> float | None:
+    """An end time that is known at the start shortens the plan. One set later cannot."""
+    if not experiment.planned_by_time or experiment.kind == Experiment.Kind.IMPORTED:
+        return None
+    length = timedelta(days=experiment.planned_days)
+    if experiment.ends_at:
+        length = min(length, experiment.ends_at - now)
+    return max(length.total_seconds(), 1.0)
+
+
+def phase_resume(experiment: Experiment) -> None:
+    """Go back to the test, with the arms that its units had."""
+    phase_end(experiment)
+    test = experiment.run_phases().get(rollout=None)
+    missed_touches = not test.measuring
+    test.ended_at, test.measuring = None, True
+    test.save(update_fields=["ended_at", "measuring"])
+    experiment.phase = test
+    experiment.save()
+    publish(experiment)
+    if missed_touches:
+        rebuild(experiment)
+    else:
+        refresh(experiment.phases.filter(pk=test.pk))
+
+
+def phase_end(experiment: Experiment) -> None:
+    """Freeze the results of what is being served."""
+    if experiment.phase_id is not None:
+        Phase.objects.filter(pk=experiment.phase_id, ended_at=None).update(ended_at=timezone.now())
+        _note_serving(_stored(experiment.phase_id), False)
+        touch(phase_id=experiment.phase_id)

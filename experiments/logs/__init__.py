@@ -1,0 +1,1 @@
+"""Appending to and reading the logs, their partitions, and what each kind of metric reads."""

@@ -1,1 +1,0 @@
-"""From the logs to sums, and from the sums to stored results."""

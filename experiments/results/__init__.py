@@ -1,0 +1,1 @@
+"""Turns sums into comparisons, health checks, the headline and its advice."""

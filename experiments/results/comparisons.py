@@ -1,0 +1,128 @@
+"""Every metric's verdict for every variant, and each guardrail's state."""
+
+from collections.abc import Container, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from experiments import stats
+from experiments.logs.definition import Kind
+from experiments.models import Metric, Phase
+from experiments.results.crossings import follow
+from experiments.results.figures import Figures
+from experiments.results.plans import design_of, horizon_passed, timelines
+from experiments.results.shapes import Comparison, Decided
+from experiments.results.splits import Split
+
+Role = Metric.Role
+# A comparison's metric, its bucket or else "", and its variant.
+Key = tuple[str, str, str]
+
+_SHARED = set(Comparison.__struct_fields__) & set(stats.Comparison.__dataclass_fields__)
+
+
+def key_of(one: Comparison) -> Key:
+    return one.metric, one.bucket or "", one.variant
+
+
+def uses_covariate(phase: Phase, figures: Figures) -> bool:
+    """Not in a rollout, where an earlier stage has already affected the moved units' past."""
+    plain = not (figures.definition.by_showing or figures.definition.has_denominator)
+    return plain and not phase.rollout_id
+
+
+def compare_split(
+    phase: Phase, figures: Figures, split: Split, looked: Container[Key] = (), **changes: Any
+) -> list[stats.Comparison]:
+    """Each variant against the baseline. `looked` are those whose fixed horizon has come."""
+    design = design_of(phase, figures) | {
+        "comparisons": len(split.keys) - 1,
+        "arms": len(split.keys),
+    }
+    first_luck, *lucks = figures.luck_in(split)
+    designs = []
+    for key, luck, timeline in zip(
+        split.keys[1:], lucks, timelines(phase, figures, split), strict=True
+    ):
+        if horizon_passed(design, figures, (figures.metric.key, split.bucket or "", key) in looked):
+            timeline = stats.Timeline(1.0)
+        designs.append(design | {"luck": (first_luck, luck), "timeline": timeline} | changes)
+    if figures.definition.kind == Kind.QUANTILE:
+        first, *rest = figures.histograms(split)
+        quantile = figures.metric.quantile or 0.5
+        pairs = zip(rest, designs, strict=True)
+        return [stats.compare_quantiles(first, one, quantile=quantile, **own) for one, own in pairs]
+    covariate = phase.experiment.cuped and uses_covariate(phase, figures)
+    baseline, *variants = figures.groups(split, covariate=covariate)
+    return [stats.compare(baseline, one, **own) for one, own in zip(variants, designs, strict=True)]
+
+
+def shaped(metric: Metric, split: Split, variant: str, found: stats.Comparison) -> Comparison:
+    fields: dict[str, Any] = {name: getattr(found, name) for name in _SHARED}
+    fields |= {"metric": metric.key, "role": metric.role, "between": split.between}
+    return Comparison(bucket=split.bucket, baseline=split.keys[0], variant=variant, **fields)
+
+
+def compare_all(
+    phase: Phase,
+    measured: Sequence[Figures],
+    splits: Sequence[Split],
+    crossings: Mapping[Key, Decided],
+    now: datetime,
+    *,
+    alarm: bool = False,
+) -> list[Comparison]:
+    """Each one's `decided` is the crossing to store. An `alarm` withholds every verdict."""
+    comparisons = []
+    for split in splits:
+        found = _with_shared_error(phase, measured, split, crossings)
+        for figures in measured:
+            for variant, result in zip(split.keys[1:], found[figures.metric.key], strict=True):
+                decided = None
+                if alarm:
+                    result = result.withheld()
+                else:
+                    stored = crossings.get((figures.metric.key, split.bucket or "", variant))
+                    units = result.baseline_units + result.variant_units
+                    result, decided = follow(
+                        result, stored, phase, now, units=units, finished=figures.finished
+                    )
+                one = shaped(figures.metric, split, variant, result)
+                one.decided = decided
+                if figures.metric.role == Role.GUARDRAIL:
+                    _add_guardrail(one, result, figures, len(split.keys) - 1)
+                comparisons.append(one)
+    return comparisons
+
+
+def _with_shared_error(
+    phase: Phase, measured: Sequence[Figures], split: Split, looked: Container[Key]
+) -> dict[str, list[stats.Comparison]]:
+    """By metric. The secondary metrics share one error rate, and the guardrails another."""
+    roles = [one.metric.role for one in measured]
+    stages = sum(s["share"] < 1 for s in phase.rollout.stages) if phase.rollout else 1
+    # A breach is one-sided, which is half of a two-sided test's error.
+    shares = max(roles.count(Role.GUARDRAIL) * stages / 2, 1) * (len(split.keys) - 1)
+    found = {
+        one.metric.key: compare_split(phase, one, split, looked, comparisons=shares)
+        if one.metric.role == Role.GUARDRAIL
+        else compare_split(phase, one, split, looked)
+        for one in measured
+    }
+    secondary = [one.metric.key for one in measured if one.metric.role == Role.SECONDARY]
+    for place in range(len(split.keys) - 1):
+        adjusted = stats.holm([found[key][place] for key in secondary])
+        for key, result in zip(secondary, adjusted, strict=True):
+            found[key][place] = result
+    return found
+
+
+def _add_guardrail(
+    one: Comparison, found: stats.Comparison, figures: Figures, variants: int
+) -> None:
+    one.margin = figures.metric.margin
+    if figures.blind:
+        one.guardrail = "unproven"
+        return
+    one.guardrail, one.possible_loss, needs = stats.guardrail(found, one.margin, variants=variants)
+    if needs and not figures.finished:
+        one.seconds_needed = (needs - 1) * figures.seconds

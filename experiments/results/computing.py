@@ -1,0 +1,317 @@
+"""Computes a phase's results from its sums, and stores them for pages, emails and the API."""
+
+import logging
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from django.db import connection, transaction
+from django.db.models import Case, F, Value, When
+from django.utils import timezone
+
+from experiments.core import sql
+from experiments.logs.definition import Definition
+from experiments.logs.touches import LATEST, absorbed_until
+from experiments.models import Bucket, Crossing, Metric, Phase, Result, Rollout
+from experiments.results import alerts, counts, health, history, plans, races
+from experiments.results.advice import cautions_of
+from experiments.results.comparisons import Key, compare_all, key_of
+from experiments.results.figures import Figures
+from experiments.results.headline import headline_of
+from experiments.results.luck import add_luck
+from experiments.results.reading import results_of
+from experiments.results.shapes import Barred, Decided, Diversity, Results, SampleRatio, Summary
+from experiments.results.splits import splits_of
+from experiments.results.tables import bucket_table
+from experiments.rollup.absorbing import mark_due
+from experiments.rollup.series import is_current, is_recounting
+
+logger = logging.getLogger(__name__)
+
+# After this long, a worker that took a result and never stored it is presumed dead.
+LEASE = timedelta(seconds=30)
+RETRY = timedelta(seconds=10)
+# Costly results are computed less often: a phase rests this many times as long as it took.
+REST, LONGEST_REST = 4, 30.0
+NEARLY_ALL = 0.999
+
+
+class Computed(NamedTuple):
+    """A phase's results, and what else is to be stored with them."""
+
+    results: Results
+    crossings: list[Crossing]
+    retirements: list[tuple[Bucket, list[str]]]
+    # When the results may change though no data come.
+    turning_points: list[datetime]
+
+
+def compute_due(*, rested: bool = True) -> None:
+    now = timezone.now()
+    due = Result.objects.filter(due_at__lte=now)
+    due = due.filter(rest_until__lte=now) if rested else due
+    for phase_id in due.order_by("due_at").values_list("pk", flat=True):
+        lease = timezone.now() + LEASE
+        with sql.alone(f"results {phase_id}") as mine:
+            if mine and due.filter(pk=phase_id).update(due_at=lease):
+                try:
+                    _compute(phase_id, lease)
+                except Exception as error:
+                    if not connection.is_usable():
+                        raise  # A lost connection is not this experiment's fault.
+                    logger.exception("The results of phase %s failed", phase_id)
+                    record_failure(phase_id, error)
+
+
+def compute(phase_id: int) -> None:
+    """Now, due or not, after any worker that is at it has finished."""
+    while True:
+        with sql.alone(f"results {phase_id}") as mine:
+            if mine:
+                lease = timezone.now() + LEASE
+                Result.objects.filter(pk=phase_id).update(due_at=lease)
+                return _compute(phase_id, lease)
+        time.sleep(0.02)
+
+
+def record_failure(phase_id: int, error: Exception) -> None:
+    later = timezone.now() + RETRY
+    mark_due(phase_id, later)
+    message = f"The figures could not be updated ({type(error).__name__}). The log has the details."
+    Result.objects.filter(pk=phase_id).update(error=message, rest_until=later)
+
+
+def _compute(phase_id: int, lease: datetime, *, may_retire: bool = True) -> None:
+    began, now = time.monotonic(), timezone.now()
+    with sql.snapshot():
+        phase = Phase.objects.select_related("experiment", "rollout", "epoch").get(pk=phase_id)
+        results, crossings, retirements, turning_points = _results(phase, now)
+        stuck = sql.value(
+            "SELECT true FROM touch WHERE phase_id = %(phase)s AND failed LIMIT 1",
+            {"phase": phase_id},
+        )
+    if phase.run != phase.experiment.run and not _completes_earlier_run(phase, results):
+        Result.objects.filter(pk=phase_id, due_at=lease).update(due_at=None)
+        return None
+    if retirements and may_retire:
+        for bucket, arms in retirements:
+            races.retire(phase, bucket, arms)
+        return _compute(phase_id, lease, may_retire=False)
+    rest = timedelta(seconds=min(REST * (time.monotonic() - began), LONGEST_REST))
+    if phase.rollout and phase.rollout.next_stage_at and not phase.ended_at:
+        turning_points.append(phase.rollout.next_stage_at)
+    ahead = [at for at in turning_points if at > (results.as_of or now)]
+    again = min(filter(None, (results.next_close_at, *ahead)), default=None)
+    with transaction.atomic():
+        Crossing.objects.bulk_create(
+            crossings,
+            update_conflicts=True,
+            update_fields=["figures"],
+            unique_fields=["phase", "metric", "bucket", "variant"],
+        )
+        Result.objects.filter(pk=phase_id).update(
+            data=msgspec.to_builtins(results),
+            summary=msgspec.to_builtins(_summary(results)),
+            error=F("error") if stuck else "",
+            computed_at=now,
+            rest_until=timezone.now() + rest,
+            # A roll-up that finished meanwhile has set an earlier time, which must stand.
+            due_at=Case(
+                When(due_at=lease, then=Value(again)),
+                default=F("due_at"),
+                output_field=Result._meta.get_field("due_at"),
+            ),
+        )
+        history.record(phase, results, now)
+        alerts.raise_for(phase, results)
+    if not phase.recounting:
+        recounted = Phase.objects.filter(pk=phase_id, recounted_at=phase.recounted_at)
+        recounted.filter(recounting=True).update(recounting=False)
+    return None
+
+
+def _completes_earlier_run(phase: Phase, results: Results) -> bool:
+    """A restart may change the plan and the metrics, and the run before must not be judged by them.
+
+    So its results only take in what was logged before it ended, and only if they ask the same.
+    """
+
+    def question(found: Results) -> object:
+        return found.confidence, found.headline.between, [key_of(c) for c in found.comparisons]
+
+    stored = results_of(phase.experiment, phase)
+    if stored.as_of is None:
+        return not results.building
+    behind = stored.as_of < (phase.ended_at or LATEST)
+    return behind and bool(stored.comparisons) and question(stored) == question(results)
+
+
+def _results(phase: Phase, now: datetime) -> Computed:
+    experiment = phase.experiment
+    as_of = absorbed_until(phase.pk, experiment.project_id, now)
+    phase.recounting = is_recounting(phase, as_of)
+    results = Results(
+        run=phase.run,
+        as_of=as_of,
+        ended=as_of >= (phase.ends_at or LATEST),
+        recounting=phase.recounting,
+        confidence=experiment.confidence,
+        observational=not experiment.randomised,
+    )
+    metrics = list(experiment.metrics.all())
+    stored = {series.metric: series for series in phase.series.all()}
+    measured = []
+    for metric in metrics:
+        series, definition = stored.get(metric.key), Definition.of(metric, experiment)
+        if series is None or not is_current(series, phase, definition):
+            results.building[metric.key] = 0.0
+        elif not series.built:
+            results.building[metric.key] = series.units_built / series.units_to_build
+        else:
+            closed = (
+                series.closed_until
+                if definition.by_showing
+                else definition.closed_until(phase, as_of)
+            )
+            measured.append(Figures.read(metric, series, definition, closed))
+            plans.add_traffic(phase, measured[-1], as_of)
+    add_luck(phase, measured)
+
+    buckets = list(experiment.buckets.all())
+    listed = (
+        experiment.arms.all() if experiment.sticky else experiment.arms.filter(withdrawn_at=None)
+    )
+    arms = list(
+        listed.values_list("key", flat=True)[
+            : None if experiment.sticky else counts.MAX_ARMS_LISTED
+        ]
+    )
+    splits = splits_of(phase, [bucket.key for bucket in buckets], arms)
+    results.health = health.checks(phase, measured, splits)
+    alarm = any(check.key == "sample_ratio" and check.level == "alarm" for check in results.health)
+    results.srm = SampleRatio(alarm=alarm if experiment.randomised else None)
+    results.buckets = bucket_table(phase, buckets, arms, measured, splits)
+    shown = [bucket.diversity for bucket in results.buckets if bucket.impressions]
+    for figures in measured:
+        of_diversity = figures.metric.kind in Metric.DIVERSITY_KINDS
+        figures.blind = of_diversity and bool(shown) and all(map(_all_unlike, shown))
+    known = {
+        (one.metric, one.bucket, one.variant): msgspec.convert(one.figures, Decided)
+        for one in phase.crossings.all()
+    }
+    results.comparisons = compare_all(phase, measured, splits, known, now, alarm=alarm)
+    if measured:
+        display = counts.display_source([(one.series, one.definition) for one in measured])
+        results.periods, results.period_seconds = counts.count_periods(display)
+        _add_open_windows(phase, results, measured)
+    results.finished = results.ended and all(one.finished for one in measured)
+    results.guardrails = [one.key for one in metrics if one.role == Metric.Role.GUARDRAIL]
+    results.barred = [] if phase.rollout_id else _barred(phase)
+    results.cautions = cautions_of(results, [str(one.metric) for one in measured if one.blind])
+    results.headline = headline_of(phase, metrics[0], splits, results)
+    computed = Computed(results, _changed_crossings(phase, results, known), [], [])
+    if measured and (primary := measured[0]).metric == metrics[0]:
+        computed.turning_points.extend(plans.turning_points(phase, primary))
+        if not (alarm or results.recounting):
+            changed = races.changed_retirements(
+                phase, buckets, primary, splits, results.comparisons
+            )
+            computed.retirements.extend(changed)
+    return computed
+
+
+def _all_unlike(diversity: Diversity) -> bool:
+    """With neither a category nor a vector, each item is as far as can be from every other."""
+    if (diversity.uncategorised or 0) < NEARLY_ALL:
+        return False
+    return diversity.ilad is None or abs(diversity.ilad - 1) < 1 - NEARLY_ALL
+
+
+def _barred(phase: Phase) -> list[Barred]:
+    """What must not ship for reasons that the test's own figures do not show, such as a halt."""
+    experiment = phase.experiment
+    in_run = experiment.run_phases(phase.run).values("rollout")
+    found = [
+        Barred(
+            "buckets" if one.bucket else "arms",
+            str(one),
+            f"An earlier rollout of {one} was halted. {one.reason}",
+        )
+        for one in Rollout.objects.filter(pk__in=in_run).exclude(reason="")
+    ]
+    buckets = list(experiment.buckets.all())
+    found += [
+        Barred("buckets", one.key, f"The settings of {changed.key} were changed during the test.")
+        for changed in buckets
+        if changed.changed_in_run == phase.run
+        # Every bucket is compared with the baseline.
+        for one in (buckets if changed == buckets[0] else [changed])
+    ]
+    withdrawn = experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True)
+    keys = withdrawn if experiment.sticky else []
+    return found + [Barred("arms", key, f"{key} has been withdrawn.") for key in keys]
+
+
+def _changed_crossings(phase: Phase, results: Results, known: dict[Key, Decided]) -> list[Crossing]:
+    return [
+        Crossing(
+            phase=phase,
+            metric=one.metric,
+            bucket=one.bucket or "",
+            variant=one.variant,
+            figures=msgspec.to_builtins(one.decided),
+        )
+        for one in results.comparisons
+        if one.decided and one.decided != known.get(key_of(one))
+    ]
+
+
+def _add_open_windows(phase: Phase, results: Results, measured: list[Figures]) -> None:
+    closes = []
+    for figures in measured:
+        params = {"series": figures.series.pk, "closed": figures.closed_until, "phase": phase.pk}
+        params["end"] = phase.ends_at or LATEST
+        if figures.definition.by_showing:
+            closes.append(figures.series.next_close_at)
+        elif opened := sql.value(
+            "SELECT min(slice) FROM cell "
+            "WHERE series_id = %(series)s AND slice >= %(closed)s AND units > 0",
+            params,
+        ):
+            closes.append(figures.definition.closes_at(opened))
+        if figures is measured[0]:
+            results.pending_units = _pending(figures, params)
+    results.next_close_at = min(filter(None, closes), default=None)
+    if phase.ended_at:
+        results.pending_units = 0
+        if results.next_close_at and results.next_close_at > phase.ended_at:
+            results.next_close_at = None
+
+
+def _pending(figures: Figures, params: sql.Params) -> int:
+    if not figures.definition.by_showing:
+        return sum(row.units for row in figures.rows if not row.closed)
+    count: int = sql.value(
+        """SELECT (SELECT count(*) FROM (
+                    SELECT DISTINCT unit FROM showing
+                    WHERE series_id = %(series)s AND at >= %(closed)s AND at < %(end)s
+                        AND miss = 0) open)
+            + (SELECT coalesce(sum(size), 0) FROM touch
+               WHERE phase_id = %(phase)s AND series_id = %(series)s AND NOT bulk)""",
+        params,
+    )
+    return count
+
+
+def _summary(results: Results) -> Summary:
+    impressions = sum(bucket.impressions for bucket in results.buckets)
+    clicks = [bucket.clicks for bucket in results.buckets if bucket.clicks is not None]
+    breach = any(one.guardrail == "breached" for one in results.comparisons)
+    return Summary(
+        headline=results.headline,
+        units=sum(bucket.units or 0 for bucket in results.buckets),
+        impressions=impressions,
+        ctr=sum(clicks) / impressions if clicks and impressions else None,
+        alarm=breach or any(check.level == "alarm" for check in results.health),
+    )

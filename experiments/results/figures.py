@@ -1,0 +1,136 @@
+"""One series' sums, read once and arranged for the statistics."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal, localcontext
+from typing import Any, NamedTuple
+
+from experiments.core import sql
+from experiments.logs.definition import Definition, Kind
+from experiments.models import Metric, Series
+from experiments.results.splits import Split
+from experiments.rollup.sums import CELL
+from experiments.stats import Cell, Histogram
+from experiments.stats.cells import EXACT
+from experiments.stats.estimator import Values
+
+
+class Row(NamedTuple):
+    epoch: int
+    bucket: str
+    arm: str
+    closed: bool
+    enrolled: int
+    units: int
+    n: int
+    nonzero: int
+    late: int
+    unmatched: int
+    y: Decimal
+    yy: Decimal
+    d: Decimal
+    dd: Decimal
+    yd: Decimal
+    x: Decimal
+    xx: Decimal
+    xy: Decimal
+
+
+COUNTS = [f"sum({name})::bigint" for name in CELL.sums[:6]] + [f"sum({s})" for s in CELL.sums[6:]]
+_BINS = """
+    SELECT epoch_id, bucket, arm, bin, sum(k)::bigint, sum(kc)::float8, sum(kd)::float8
+    FROM cell_bin WHERE series_id = %(series)s AND slice < %(closed)s GROUP BY 1, 2, 3, 4"""
+
+
+@dataclass
+class Figures:
+    metric: Metric
+    series: Series
+    definition: Definition
+    closed_until: datetime
+    rows: list[Row]
+    # Of a quantile: epoch, bucket, arm, bin and its three sums, for closed windows.
+    bins: list[tuple[Any, ...]]
+    # By bucket: the variance that its mean has from what its policy happened to learn.
+    luck: dict[str, float] = field(default_factory=dict)
+    # By bucket and arm: the closed windows in each step of a plan by time.
+    traffic: dict[tuple[str, str], Values] = field(default_factory=dict)
+    # How much serving time the closed windows cover.
+    seconds: float = 0.0
+    # The same as a share of a plan by time, and when that plan ends.
+    elapsed: float = 0.0
+    planned_end: datetime | None = None
+    # The test has ended, and no window is still open.
+    finished: bool = False
+    # A diversity metric over items that nothing tells apart, so that it can see no change.
+    blind: bool = False
+
+    @classmethod
+    def read(
+        cls, metric: Metric, series: Series, definition: Definition, closed_until: datetime
+    ) -> "Figures":
+        params = {"series": series.pk, "closed": closed_until}
+        # A showing series' rows hold only closed showings, whatever their slice.
+        found = sql.rows(
+            f"""SELECT epoch_id, bucket, arm, slice < %(closed)s, {", ".join(COUNTS)}
+                FROM cell WHERE series_id = %(series)s GROUP BY 1, 2, 3, 4""",
+            params,
+        )
+        bins = sql.rows(_BINS, params) if definition.kind == Kind.QUANTILE else []
+        return cls(metric, series, definition, closed_until, list(map(Row._make, found)), bins)
+
+    def cell(self, probability: float, rows: list[Row], *, covariate: bool = False) -> Cell:
+        with localcontext(EXACT):
+            total = Row._make([0, "", "", True, *_totals(rows)])
+        ratio: tuple[Any, ...] = (total.d, total.dd, total.yd)
+        if not (self.definition.by_showing or self.definition.has_denominator):
+            ratio = (None, None, None)
+        extra: tuple[Any, ...] = (total.x, total.xx, total.xy) if covariate else (None, None, None)
+        rest: tuple[Any, ...] = (*ratio, *extra, total.nonzero)
+        return Cell(probability, total.n, total.y, total.yy, *rest)
+
+    def luck_in(self, split: Split) -> list[float]:
+        """Each group's luck of learning. Arms have none: what they earn is not learnt."""
+        return [
+            self.luck.get(key, 0.0) if split.between == "buckets" else 0.0 for key in split.keys
+        ]
+
+    def grid(self, split: Split, *, closed: bool = True) -> list[list[list[Row]]]:
+        """The rows of each group, for each distinct epoch."""
+        grid: list[list[list[Row]]] = [[[] for _ in split.distinct] for _ in split.keys]
+        for row in self.rows:
+            if (row.closed or not closed) and (at := split.locate(*row[:3])):
+                grid[at[1]][at[0]].append(row)
+        return grid
+
+    def groups(self, split: Split, *, covariate: bool, closed: bool = True) -> list[list[Cell]]:
+        return [
+            [
+                self.cell(chances[place], rows, covariate=covariate)
+                for chances, rows in zip(split.distinct, epochs, strict=True)
+            ]
+            for place, epochs in enumerate(self.grid(split, closed=closed))
+        ]
+
+    def histograms(self, split: Split) -> list[list[Histogram]]:
+        sums: dict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
+        for epoch, bucket, arm, index, *counts in self.bins:
+            if at := split.locate(epoch, bucket, arm):
+                earlier = sums[at].get(index, (0, 0, 0))
+                sums[at][index] = tuple(a + b for a, b in zip(earlier, counts, strict=True))
+        return [
+            [
+                Histogram(cell.probability, cell.n, sums[row, place])
+                for row, cell in enumerate(cells)
+            ]
+            for place, cells in enumerate(self.groups(split, covariate=False))
+        ]
+
+
+def _totals(rows: list[Row]) -> list[Any]:
+    if len(rows) == 1:
+        return list(rows[0][4:])
+    return [sum(column) for column in zip(*(row[4:] for row in rows), strict=True)] or [0] * len(
+        CELL.sums
+    )

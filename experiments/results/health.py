@@ -1,0 +1,177 @@
+"""Checks that the data can be trusted, each in plain words with its likely cause."""
+
+from collections.abc import Iterator
+
+from experiments import stats
+from experiments.core import sql
+from experiments.models import Phase
+from experiments.results.comparisons import uses_covariate
+from experiments.results.figures import Figures
+from experiments.results.shapes import Check
+from experiments.results.splits import Split
+
+# Events that a metric should have had by now, at its earlier rate, for silence to mean something.
+SILENT_EXPECTED = 20
+SILENT_FROM_START = 2000
+MAX_STRAYS_COUNTED = 100_000
+MAX_GROUPS_FOR_BALANCE = 50
+
+
+def checks(phase: Phase, measured: list[Figures], splits: list[Split]) -> list[Check]:
+    if not measured:
+        return []
+    found = [_two_arms(phase, measured[0]), _imbalance(phase, measured, splits)]
+    if phase.experiment.randomised:
+        found.insert(0, _sample_ratio(measured[0], splits))
+    return [*found, _late(measured), _unmatched(phase, measured), _silent(measured)]
+
+
+def _sample_ratio(figures: Figures, splits: list[Split]) -> Check:
+    for split in splits:
+        grid = figures.grid(split, closed=False)
+        counts = [
+            [sum(row.enrolled for row in rows) for rows in epoch]
+            for epoch in zip(*grid, strict=True)
+        ]
+        ratio = stats.sample_ratio(counts, split.distinct)
+        if ratio.alarm:
+            groups = zip(split.keys, ratio.observed, ratio.expected, strict=True)
+            key, seen, expected = min(groups, key=lambda g: (g[1] - g[2]) / (g[2] + 1) ** 0.5)
+            return Check(
+                key="sample_ratio",
+                level="alarm",
+                message=f"{key} has {seen:,} units where about {expected:,.0f} were expected.",
+                cause="Units are being lost or excluded in one group: look for a crash, a "
+                "redirect or a bot filter that affects only that group.",
+            )
+    return Check(key="sample_ratio", level="ok", message="The groups' sizes fit the split.")
+
+
+def _two_arms(phase: Phase, figures: Figures) -> Check:
+    crossed = sql.value(
+        "SELECT count(*) FROM crossover WHERE phase_id = %(phase)s", {"phase": phase.pk}
+    )
+    count = crossed + sum(row.enrolled - row.units for row in figures.rows)
+    if not count:
+        return Check(key="two_arms", level="ok", message="No unit was enrolled twice.", count=0)
+    return Check(
+        key="two_arms",
+        level="notice",
+        count=count,
+        message=f"{_many(count, 'unit')} enrolled twice and may have seen two arms. Only the "
+        "first exposure counts.",
+        cause="Visitors who sign in after being enrolled on another device. Call alias before "
+        "assign where you can.",
+    )
+
+
+def _imbalance(phase: Phase, measured: list[Figures], splits: list[Split]) -> Check:
+    with_past = [
+        one for one in measured if uses_covariate(phase, one) and any(r.xx for r in one.rows)
+    ]
+    for figures in with_past:
+        for split in (s for s in splits if len(s.keys) <= MAX_GROUPS_FOR_BALANCE):
+            baseline, *variants = figures.groups(split, covariate=True, closed=False)
+            tests = len(variants) * len(with_past)
+            for key, cells in zip(split.keys[1:], variants, strict=True):
+                if stats.imbalance(baseline, cells, comparisons=tests).alarm:
+                    return Check(
+                        key="imbalance",
+                        level="alarm",
+                        message=f"{key} and {split.keys[0]} differed in {figures.metric.key} "
+                        "before they were exposed.",
+                        cause="Units see their arm before the exposure is logged, or events carry "
+                        "a clock that runs behind.",
+                    )
+    message = (
+        "The groups were alike before exposure." if with_past else "No earlier events to compare."
+    )
+    return Check(key="imbalance", level="ok", message=message)
+
+
+def _late(measured: list[Figures]) -> Check:
+    count, figures = max(
+        ((sum(r.late for r in one.rows), one) for one in measured), key=lambda p: p[0]
+    )
+    if not count:
+        return Check(key="late", level="ok", message="No event came after its window.", count=0)
+    return Check(
+        key="late",
+        level="notice",
+        count=count,
+        message=f"{_many(count, 'event')} too late for the window of {figures.metric.key}.",
+        cause="Some are normal. If there are many, the window is shorter than people take to act.",
+    )
+
+
+def _unmatched(phase: Phase, measured: list[Figures]) -> Check:
+    events = max(sum(row.unmatched for row in one.rows) for one in measured)
+    strays = (
+        0
+        if phase.rollout_id
+        else sql.value(
+            f"""SELECT count(*) FROM (
+                SELECT unit FROM stray WHERE experiment_id = %(experiment)s
+                LIMIT {MAX_STRAYS_COUNTED}) s
+            WHERE NOT EXISTS (SELECT FROM exposure WHERE unit = s.unit AND phase_id = %(phase)s)
+                AND NOT EXISTS (SELECT FROM alias
+                                WHERE project_id = %(project)s AND unit = s.unit)""",
+            {
+                "experiment": phase.experiment_id,
+                "phase": phase.pk,
+                "project": phase.experiment.project_id,
+            },
+        )
+    )
+    if not events + strays:
+        return Check(
+            key="unmatched", level="ok", message="Every event found its exposure.", count=0
+        )
+    parts = [f"{_many(events, 'event')} for nothing that had been shown."] if events else []
+    parts += [f"{_many(strays, 'unit')} not enrolled but sent events for it."] if strays else []
+    return Check(
+        key="unmatched",
+        level="notice",
+        count=events + strays,
+        message=" ".join(parts),
+        cause="Normal for units outside the targeting. Otherwise the event has another unit id "
+        "than the assignment, or a click lacks its decision_id or arm.",
+    )
+
+
+def _silent(measured: list[Figures]) -> Check:
+    for figures in measured:
+        for message in _silence(figures) if figures.definition.events else ():
+            return Check(
+                key="silent",
+                level="alarm",
+                message=message,
+                cause="A release may have renamed or stopped sending "
+                f"{' or '.join(figures.definition.events)}.",
+            )
+    return Check(key="silent", level="ok", message="No metric has gone silent.")
+
+
+def _silence(figures: Figures) -> Iterator[str]:
+    by_showing = figures.definition.by_showing
+    table, size, hits = (
+        ("slot_tally", "lists", "earning") if by_showing else ("cell", "units", "nonzero")
+    )
+    ((earlier, earned, since),) = sql.rows(
+        f"""WITH last AS (SELECT coalesce(max(slice), '-infinity') AS slice FROM {table}
+                          WHERE series_id = %(series)s AND {hits} > 0)
+            SELECT sum({size}) FILTER (WHERE t.slice <= last.slice), sum({hits}),
+                coalesce(sum({size})
+                    FILTER (WHERE t.slice > last.slice AND t.slice < %(closed)s), 0)
+            FROM {table} t, last WHERE series_id = %(series)s""",
+        {"series": figures.series.pk, "closed": figures.closed_until},
+    )
+    what = "showings" if by_showing else "units"
+    if not earned and since >= SILENT_FROM_START:
+        yield f"{figures.metric.key} has had no event in {since:,} {what}."
+    elif earned and earlier and since * earned / earlier >= SILENT_EXPECTED:
+        yield f"{figures.metric.key} has had no event in the last {since:,} {what}."
+
+
+def _many(count: int, noun: str) -> str:
+    return f"1 {noun} was" if count == 1 else f"{count:,} {noun}s were"

@@ -1,0 +1,1 @@
+"""Turns the logs into sums, recomputing only the units that have changed."""

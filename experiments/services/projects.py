@@ -1,0 +1,63 @@
+"""Create a project, and change its settings."""
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.crypto import get_random_string
+from django.utils.text import slugify
+
+from experiments.access.validators import validate_time_zone
+from experiments.core.audit import Actor, audit
+from experiments.models import Project
+from experiments.models.access import Membership, Role
+
+
+def may_create_projects(user: User) -> bool:
+    """Not just any account: one that was removed from everything could start inviting people."""
+    return user.username == "admin" or user.memberships.filter(role=Role.ADMIN).exists()
+
+
+@transaction.atomic
+def project_create(*, user: User, name: str, time_zone: str = "UTC") -> Project:
+    # Every key gets a suffix, so that none shows which names other teams have taken.
+    suffix = get_random_string(6, "abcdefghjkmnpqrstuvwxyz23456789")
+    project = Project(key=f"{slugify(name)[:40] or 'project'}-{suffix}")
+    _set(project, name, time_zone)
+    Membership.objects.create(project=project, user=user, role=Role.ADMIN)
+    _record(project, "project.created", Actor.of_user(user), None)
+    return project
+
+
+@transaction.atomic
+def project_update(*, project: Project, name: str, time_zone: str, actor: Actor) -> None:
+    before = _described(project)
+    _set(project, name, time_zone)
+    if before != _described(project):
+        _record(project, "project.updated", actor, before)
+
+
+def _set(project: Project, name: str, time_zone: str) -> None:
+    try:
+        validate_time_zone(time_zone)
+    except ValidationError as error:
+        raise ValidationError({"time_zone": error}) from None
+    project.name, project.time_zone = name.strip(), time_zone
+    project.clean_fields()
+    project.save()
+
+
+def _described(project: Project) -> dict[str, str]:
+    return {"name": project.name, "time_zone": project.time_zone}
+
+
+def _record(project: Project, action: str, actor: Actor, before: dict[str, str] | None) -> None:
+    after = _described(project)
+    audit(
+        actor=actor, action=action, project=project, target=project.key, before=before, after=after
+    )
+
+
+def projects_of(user: User) -> QuerySet[Project]:
+    """In the order that the user joined them."""
+    return Project.objects.filter(memberships__user=user).order_by("memberships__id")

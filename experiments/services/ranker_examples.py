@@ -1,0 +1,91 @@
+"""A bucket's closed showings, as a ranker's examples."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from experiments.core import sql
+from experiments.core.errors import Conflict
+from experiments.learning.current import logged_as
+from experiments.learning.per_request import slot_rewards
+from experiments.logs.touches import EARLIEST
+from experiments.models import Bucket, Series
+from experiments.services.ranker_targets import Target
+
+if TYPE_CHECKING:
+    from allocation.ranking.examples import Shown
+
+_CLOSED = "miss = 0 AND bucket = ANY(%(buckets)s) AND at >= %(since)s AND at < %(until)s"
+_LABELS = """LEFT JOIN LATERAL (
+    SELECT rewards, y FROM showing
+    WHERE series_id = %({name})s AND unit = s.unit AND at = s.at AND seq = s.seq LIMIT 1
+) {name} ON true"""
+
+
+class Showings:
+    """Only the first metric's showings hold the context, so the labels are joined to those."""
+
+    def __init__(self, bucket: Bucket, target: Target) -> None:
+        experiment = bucket.experiment
+        self.metrics = {metric.key: metric for metric in experiment.metrics.all()}
+        self.target = target
+        keys = {"first": next(iter(self.metrics)), "reward": target.metric}
+        keys["click"] = target.click_metric or target.metric
+        baseline = experiment.buckets.all()[0]
+        # For each phase, oldest first, the parameters of its queries.
+        self.phases: list[dict[str, Any]] = []
+        for phase in experiment.phases.select_related("rollout"):
+            found = Series.objects.filter(phase=phase, metric__in=keys.values())
+            series = {one.metric: one for one in found}
+            if len(series) < len(set(keys.values())):
+                continue
+            if not all(one.built and one.rebuilds == phase.rebuilds for one in series.values()):
+                raise Conflict("", "Its metrics are being computed from the logs.")
+            self.phases.append(
+                {name: series[key].pk for name, key in keys.items()}
+                | {"until": min(one.closed_until for one in series.values())}
+                | {"buckets": logged_as(phase, bucket, baseline)}
+            )
+        self.until: datetime = max((one["until"] for one in self.phases), default=EARLIEST)
+
+    def count(self, since: datetime, enough: int) -> tuple[int, int]:
+        """The slots and the rewarded slots, in at most `enough` of each phase's showings."""
+        query = f"""
+            SELECT coalesce(sum(cardinality(items)), 0), coalesce(sum(greatest(
+                (SELECT count(*) FROM unnest(rewards) r WHERE r > 0), (y > 0)::int)), 0)
+            FROM (SELECT items, rewards, y FROM showing WHERE series_id = %(reward)s AND {_CLOSED}
+                  ORDER BY at DESC LIMIT %(enough)s) latest"""
+        found = [sql.rows(query, p | {"since": since, "enough": enough})[0] for p in self.phases]
+        return int(sum(row[0] for row in found)), int(sum(row[1] for row in found))
+
+    def latest(self, slots: int) -> Iterator["Shown"]:
+        """Newest first, until they hold this many slots."""
+        from allocation.ranking.examples import Shown
+
+        query = f"""
+            SELECT s.*, reward.*, click.* FROM (
+                SELECT unit, at, seq, arm, items, positions, context FROM showing
+                WHERE series_id = %(first)s AND {_CLOSED} ORDER BY at DESC LIMIT %(slots)s) s
+            {_LABELS.format(name="reward")} {_LABELS.format(name="click")}
+            ORDER BY s.at DESC"""
+        for phase in reversed(self.phases):
+            for rows in sql.batches(query, phase | {"since": EARLIEST, "slots": slots}, 2000):
+                for _, at, _, arm, items, positions, context, *labels in rows:
+                    size = len(items)
+                    yield Shown(
+                        [arm] * size if arm else items,
+                        self._by_slot(self.target.metric, size, *labels[:2]),
+                        context and msgspec.json.decode(context),
+                        self._by_slot(self.target.click_metric, size, *labels[2:]),
+                        positions,
+                        at.timestamp(),
+                    )
+                    if (slots := slots - size) <= 0:
+                        return
+
+    def _by_slot(
+        self, key: str | None, size: int, claimed: list[float] | None, y: float | None
+    ) -> list[float]:
+        return slot_rewards(claimed, y or 0.0, size, self.metrics[key]) if key else []

@@ -1,0 +1,65 @@
+"""Keeps experiments in step with their items and their embedding.
+
+An experiment measures ILAD, and describes arms, by one version at a time. When that changes, its
+stored distances are all redone, so that its sums still equal a rebuild.
+"""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from django.db.models.expressions import RawSQL
+
+from experiments.catalogue.embeddings import version_of
+from experiments.core import sql
+from experiments.core.notices import notify
+from experiments.models import Arm, Experiment, PolicyModel
+from experiments.models.embeddings import Use
+from experiments.rollup.series import refresh, wake
+
+READ_FEATURES = ("linucb", "auto")
+
+
+@transaction.atomic
+def embedding_changed(experiment: Experiment) -> None:
+    """Move it to the current version of the embedding that it names, or to none."""
+    locked = Experiment.objects.select_for_update(no_key=True).get(pk=experiment.pk)
+    use = Use.objects.filter(experiment=locked).select_related("version").first()
+    old, new = use and use.version, version_of(locked.project_id, locked.embedding)
+    if old == new:
+        return
+    if new:
+        Use.objects.update_or_create(experiment=locked, defaults={"version": new})
+    else:
+        Use.objects.filter(experiment=locked).delete()
+    refresh(locked.phases.all())
+    revise_arms(Experiment.objects.filter(pk=locked.pk))
+    experiment.refresh_from_db(fields=["arms_revision"])
+    if not (old and new and old.space == new.space):
+        learners = {"bucket__experiment": locked, "bucket__policy__name__in": READ_FEATURES}
+        PolicyModel.objects.filter(**learners).update(stale=True)
+    notify("learnt", locked.pk)
+
+
+def follow_versions() -> None:
+    """A stopped experiment stays on its last version, so its results stay as they were."""
+    newer = Q(embedding_use=None) | ~Q(
+        embedding_use__version=F("embedding_use__version__embedding__current")
+    )
+    going = Experiment.objects.exclude(embedding="").exclude(state=Experiment.State.STOPPED)
+    for experiment in going.filter(newer, archived_at=None):
+        embedding_changed(experiment)
+
+
+def revise_arms(experiments: QuerySet[Experiment], keys: Sequence[str] | None = None) -> None:
+    """Arms take after their items, so policies must read these again, or all for None."""
+    chosen = Q()
+    if keys is not None:
+        chosen = Q(key__in=RawSQL("SELECT unnest(%s::text[])", [sql.as_array(keys)]))
+    having = Arm.objects.filter(chosen, experiment__in=experiments).values("experiment")
+    for experiment in (
+        Experiment.objects.filter(pk__in=having).order_by("pk").select_for_update(no_key=True)
+    ):
+        experiment.arms.filter(chosen).update(revision=experiment.revise_arms())
+        notify("learnt", experiment.pk)
+        wake(experiment.phases.all())

@@ -1,0 +1,179 @@
+"""What one unit got, and why. Looking enrols nobody."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from experiments.core import sql
+from experiments.core.errors import Refused, parse
+from experiments.core.states import status_of
+from experiments.logs.spans import logs_gone
+from experiments.models import Experiment, Phase
+from experiments.rollup.scope import Standing, alias_groups
+from experiments.serving.configs import config_of
+from experiments.serving.enrolling import stored_answer
+from experiments.serving.exposure_log import Exposure
+from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.hashing import normalise_unit
+from manyarms_sdk.targeting import describe_rule
+from manyarms_sdk.wire import Fields
+
+RECENT = 20
+WHY = {
+    "enrolled": "It was enrolled, and keeps what it was given.",
+    "not_enrolled": "It has not asked yet. If it did now, it would be enrolled with this.",
+    "not_running": "The experiment is not running, so everyone gets the control.",
+    "ended": "The test had ended before it asked, so it gets the control.",
+    "targeting": "With these attributes it is outside the targeting, which is: {targeting}.",
+    "traffic": "It is outside the share of traffic that is enrolled.",
+    "layer": "It belongs to another slice of the layer.",
+    "holdout": "It is in the global holdout, which is kept out of every experiment.",
+    "override": "An override gives it this arm. It is in no result.",
+    "withdrawn": "Its arm was withdrawn, so it gets the control.",
+    "rollout": "The rollout decides: it is {side}.",
+}
+
+
+class PastDecision(Struct):
+    at: datetime
+    decision_id: str
+    arms: list[str]
+    probabilities: list[float] | None
+
+
+class PastEvent(Struct):
+    at: datetime
+    name: str
+    value: float | None
+    arm: str | None
+
+
+class Lookup(Struct, kw_only=True):
+    unit: str
+    ids: list[str]
+    reason: str
+    explanation: str
+    bucket: str | None
+    arm: str | None
+    probability: float | None = None
+    exposed_at: datetime | None = None
+    attributes: dict[str, Any] | None = None
+    excluded: bool = False
+    logs_archived: bool = False
+    decisions: list[PastDecision] = []
+    events: list[PastEvent] = []
+
+
+def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
+    """`attributes` is JSON, for a unit that has not been enrolled."""
+    try:
+        unit = normalise_unit(unit)
+    except ValueError as error:
+        raise Refused("unit", str(error)) from None
+    try:
+        given: dict[str, Any] = parse((attributes or "{}").encode(), Fields)
+    except Refused as error:
+        raise Refused("attributes", error.message) from None
+    groups = [] if experiment.local else alias_groups(experiment.project_id, [unit])
+    ids = sorted(groups[0]) if groups else [unit]
+    params = {"ids": ids, "phase": experiment.phase_id, "experiment": experiment.pk}
+    params["project"] = experiment.project_id
+    stored = sql.rows(
+        """SELECT bucket, nullif(arm, ''), probability, at, attributes::text, EXISTS (
+                SELECT FROM unit_value v JOIN experiments_series s ON s.id = v.series_id
+                WHERE s.phase_id = e.phase_id AND v.unit = e.unit AND standing = %(excluded)s)
+           FROM exposure e WHERE unit = ANY(%(ids)s) AND phase_id = %(phase)s
+           ORDER BY at, unit LIMIT 1""",
+        params | {"excluded": int(Standing.EXCLUDED)},
+    )
+    found = _answer(experiment, unit, ids, given, stored[0][:3] if stored else None)
+    found.ids = ids
+    if experiment.phase and logs_gone(experiment.phase):
+        found.logs_archived = True
+        found.explanation += " Decisions and events that are in the archive are not listed."
+    if stored:
+        found.exposed_at, text, found.excluded = stored[0][3:]
+        found.attributes = text and msgspec.json.decode(text)
+    decisions = f"""SELECT at, id::text, arms, probabilities FROM decision
+        WHERE phase_id = %(phase)s AND unit = ANY(%(ids)s) ORDER BY at DESC LIMIT {RECENT}"""
+    events = f"""SELECT at, name, value, coalesce(item, arm) FROM event
+        WHERE unit = ANY(%(ids)s) AND project_id = %(project)s
+            AND (experiment_id IS NULL OR experiment_id = %(experiment)s)
+        ORDER BY at DESC LIMIT {RECENT}"""
+    found.decisions = [PastDecision(*row) for row in sql.rows(decisions, params)]
+    found.events = [PastEvent(*row) for row in sql.rows(events, params)]
+    return found
+
+
+def _answer(
+    experiment: Experiment,
+    unit: str,
+    ids: list[str],
+    attributes: dict[str, Any],
+    stored: tuple[Any, ...] | None,
+) -> Lookup:
+    if experiment.kind != Experiment.Kind.LIVE:
+        bucket, arm, probability = stored or (None, None, None)
+        reason = "enrolled" if stored else "not_enrolled"
+        why = WHY["enrolled"] if stored else "It is not in this data."
+        return Lookup(
+            unit=unit,
+            ids=[],
+            reason=reason,
+            explanation=why,
+            bucket=bucket,
+            arm=arm,
+            probability=probability,
+        )
+    plan, status = Plan(config_of(experiment)), status_of(experiment)
+    moved, why = False, ""
+    if forced := plan.forced(unit):
+        answer = forced.assignment
+    elif stored:
+        row = Exposure(unit, 0, None, None, stored[0], stored[1] or "", stored[2])
+        answer, moved = stored_answer(plan, row)[0], row.bucket == Phase.MOVED
+    elif status == "ended":
+        answer, why = plan.refusal("not_running"), WHY["ended"]
+    else:
+        drawn = plan.draw(unit, attributes, targeted=_in_test(experiment, ids))
+        answer, moved = drawn.assignment, drawn.moved
+    reason = "not_enrolled" if answer.enrolled and not stored else answer.reason
+    side = "moved to the winner" if moved else "on the baseline"
+    why = why or WHY[reason].format(targeting=describe_rule(experiment.targeting), side=side)
+    return Lookup(
+        unit=unit,
+        ids=[],
+        reason=reason,
+        explanation=why,
+        bucket=answer.bucket,
+        arm=answer.arm,
+        probability=answer.probability,
+    )
+
+
+def _in_test(experiment: Experiment, ids: list[str]) -> bool:
+    """Whether the test enrolled the unit, so that its rollout reaches it."""
+    test = experiment.run_phases().get(rollout=None)
+    query = "SELECT true FROM exposure WHERE unit = ANY(%(ids)s) AND phase_id = %(phase)s LIMIT 1"
+    return bool(sql.value(query, {"ids": ids, "phase": test.pk}))
+
+
+def first_traffic(experiment: Experiment) -> tuple[bool, bool]:
+    """Whether any exposure, and any event that a metric measures, has arrived."""
+    params = {"experiment": experiment.pk}
+    exposed = sql.value(
+        """SELECT EXISTS (SELECT FROM experiments_phase p WHERE experiment_id = %(experiment)s
+                          AND EXISTS (SELECT FROM exposure WHERE phase_id + 0 = p.id OFFSET 0))""",
+        params,
+    )
+    counted = sql.value(
+        """SELECT EXISTS (
+            SELECT FROM experiments_series s JOIN experiments_phase p ON p.id = s.phase_id
+            WHERE p.experiment_id = %(experiment)s AND (
+                EXISTS (SELECT FROM cell WHERE series_id = s.id AND nonzero + late + unmatched > 0)
+                OR EXISTS (SELECT FROM slot_tally WHERE series_id = s.id AND earning > 0)))""",
+        params,
+    )
+    return exposed, counted

@@ -1,0 +1,1 @@
+"""Rebuilds and replays on Spark, over the archive."""

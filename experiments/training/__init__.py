@@ -1,0 +1,1 @@
+"""Jobs that train embeddings, recall data and rankers, and publish their versions."""

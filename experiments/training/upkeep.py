@@ -1,0 +1,116 @@
+"""What happens to embeddings by itself: vectors for new items, and scheduled training."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+
+import numpy as np
+from django.db import transaction
+from django.db.models import Max
+
+from allocation import embeddings as learning
+from allocation.base.similarity import unit_vectors
+from allocation.base.types import Singles
+from experiments.catalogue import embeddings
+from experiments.catalogue.embeddings import STORED
+from experiments.core import jobs, sql
+from experiments.core.errors import Conflict
+from experiments.models import Experiment, Item, Job, Phase
+from experiments.models.embeddings import Embedding, LateVector, Version
+from experiments.rollup.series import categories_changed
+from experiments.services.embeddings import (
+    fields_of,
+    training_start,
+    waits_for_file,
+    why_not_incremental,
+)
+from experiments.services.item_specs import TrainSpec
+from experiments.services.uses import follow_versions, revise_arms
+from experiments.training import versions
+
+logger = logging.getLogger(__name__)
+
+# Late vectors are searched one by one, so there are only so many.
+MAX_LATE = 20_000
+RETRY_SECONDS = 600
+
+
+def keep_up(now: datetime) -> None:
+    follow_versions()
+    for embedding in Embedding.objects.select_related("current", "job").order_by("job_id"):
+        try:
+            if embedding.current:
+                describe_new_items(embedding.current)
+            train_if_due(embedding, now)
+        except Exception:
+            logger.exception("Embedding %r could not be kept up", embedding.key)
+
+
+def train_if_due(embedding: Embedding, now: datetime) -> None:
+    """Scheduled runs take turns, which leaves a worker for jobs that people start."""
+    fields, job = fields_of(embedding), embedding.job
+    periods = [period for period in (fields.refresh_seconds, fields.incremental_seconds) if period]
+    if not periods or waits_for_file(embedding):
+        return
+    crowded = embedding.current is not None and embedding.current.figures.get("crowded", False)
+    if crowded or not embedding.current or (job and job.state == Job.State.FAILED):
+        periods.append(RETRY_SECONDS if crowded or not embedding.current else 6 * RETRY_SECONDS)
+    if job and (now - (job.finished_at or now)).total_seconds() < min(periods):
+        return
+    if Job.objects.filter(kind="embedding", state__in=jobs.OPEN).exists():
+        return
+    full = embedding.versions.filter(incremental=False).first()
+    aged = not full or (now - full.read_at).total_seconds() >= fields.refresh_seconds
+    in_full = crowded or (aged and fields.refresh_seconds) or why_not_incremental(embedding)
+    spec = TrainSpec(incremental=bool(fields.incremental_seconds and not in_full))
+    with suppress(Conflict):
+        training_start(embedding=embedding, spec=spec, actor=None)
+
+
+def describe_new_items(version: Version) -> None:
+    """Give a vector to each item that the version lacks, from its own or from its content."""
+    changed = Item.objects.filter(
+        project=version.embedding.project_id, updated_at__gt=version.described_to
+    )
+    if (latest := changed.aggregate(at=Max("updated_at"))["at"]) is None:
+        return
+    trained, late = embeddings.opened(version), []
+    had = set(version.late.filter(carried=False).values_list("key", flat=True))
+    items = changed.filter(updated_at__lte=latest, retired_at=None).iterator(2000)
+    while not version.figures.get("crowded") and (lot := list(islice(items, 2000))):
+        unknown = np.flatnonzero(trained.keys.rows([item.key for item in lot]) < 0)
+        new = [lot[row] for row in unknown]
+        for item, vector in zip(new, _vectors(version, new) if new else (), strict=True):
+            if vector.any() and (item.key in had or len(had) < MAX_LATE):
+                had.add(item.key)
+                late.append(LateVector(version=version, key=item.key, vector=vector.tobytes()))
+            elif vector.any():
+                version.figures["crowded"] = True
+    version.described_to, keys = latest, [one.key for one in late]
+    using = Experiment.objects.filter(embedding_use__version=version)
+    with transaction.atomic():
+        # A roll-up that is measuring these items without their vectors must finish first.
+        for pk in sorted(using.values_list("pk", flat=True)) if late else ():
+            sql.lock(sql.Lock.SUMS, pk)
+        version.save(update_fields=["described_to", "figures"])
+        if late:
+            version.late.filter(key__in=keys).delete()
+            LateVector.objects.bulk_create(late, 5000)
+            categories_changed(Phase.objects.filter(experiment__in=using), keys)
+    if late:
+        with transaction.atomic():
+            revise_arms(using, keys)
+            versions.announce(version)
+
+
+def _vectors(version: Version, items: Sequence[Item]) -> Singles:
+    trained = embeddings.opened(version)
+    if version.settings["source"] != "vectors":
+        listed = [learning.Item(i.key, i.title, i.categories, i.tags, i.features) for i in items]
+        return trained.embed(listed).astype(STORED)
+    blank = bytes(version.dimensions * STORED.itemsize)
+    own = [i.vector if i.vector and len(i.vector) == len(blank) else blank for i in items]
+    matrix = embeddings.unpacked(own, version.dimensions)
+    return unit_vectors(matrix).astype(STORED) if trained.index.metric == "cosine" else matrix

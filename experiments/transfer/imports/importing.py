@@ -1,0 +1,123 @@
+"""One import, whole or not at all."""
+
+from collections.abc import Callable
+
+from django.db import transaction
+from msgspec import Struct
+
+from experiments.core import sql
+from experiments.core.audit import Actor, audit
+from experiments.core.errors import Conflict, Refused, parse
+from experiments.files import Column, FileError, Table
+from experiments.files.analysis import parse_split
+from experiments.models import Experiment, ImportedFile, Project
+from experiments.rollup.series import rebuild
+from experiments.services.arms import write_arms
+from experiments.services.file_options import ImportSpec
+from experiments.services.item_specs import ItemsSpec
+from experiments.services.items import items_update
+from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
+from experiments.transfer.imports import loading, setup
+from experiments.transfer.imports.staging import stage
+
+READING_SHARE = 0.5
+
+
+class Imported(Struct):
+    """`duplicates` are the rows of a file that had been imported before."""
+
+    experiment: str
+    rows: int
+    duplicates: int
+
+
+def import_file(
+    *,
+    project: Project,
+    table: Table,
+    spec: ImportSpec,
+    actor: Actor,
+    progress: Callable[[float], None],
+) -> Imported:
+    spec.check()
+    try:
+        split = parse_split(spec.split) if spec.split else {}
+    except ValueError as error:
+        raise Refused("split", str(error)) from None
+    try:
+        with transaction.atomic():
+            digest = table.digest()
+            rows = stage(table, spec, digest, lambda share: progress(share * READING_SHARE))
+            imported = _store(project, table, spec, split, digest, rows, actor)
+            progress(1.0)
+            sql.execute("DROP TABLE staged")
+    except FileError as error:
+        raise Refused("", str(error)) from None
+    return imported
+
+
+def lock_imports(project: Project) -> None:
+    """A project's imports take turns. Take this before any experiment's row."""
+    sql.lock(sql.Lock.IMPORTS, project.pk)
+
+
+def _store(
+    project: Project,
+    table: Table,
+    spec: ImportSpec,
+    split: setup.Split,
+    digest: str,
+    rows: int,
+    actor: Actor,
+) -> Imported:
+    lock_imports(project)
+    experiment = (
+        project.experiments.filter(key=spec.experiment).select_for_update(no_key=True).first()
+    )
+    if experiment and experiment.kind != Experiment.Kind.IMPORTED:
+        raise Conflict(
+            "experiment", f"{spec.experiment!r} is a live experiment. Import into a new key."
+        )
+    known = experiment and experiment.files.filter(digest=digest).first()
+    if known and not split:
+        return Imported(spec.experiment, 0, rows)
+    if experiment and not split:
+        stated = experiment.files.exclude(split=None).last()
+        split = dict(stated.split or ()) if stated else {}
+    experiment = setup.prepare(project, experiment, spec, split, actor)
+    if not known:
+        loading.load(experiment, digest, has_decisions=bool(spec.decision))
+        rebuild(experiment)
+    fields = {"name": table.name or "", "rows": rows, "split": list(split.items()) or None}
+    ImportedFile.objects.update_or_create(experiment=experiment, digest=digest, defaults=fields)
+    setup.finish(experiment, split)
+    audit(actor=actor, action="experiment.imported", experiment=experiment, after=fields)
+    return Imported(spec.experiment, 0 if known else rows, rows if known else 0)
+
+
+def import_items(
+    *, project: Project, table: Table, key: str, category: str, actor: Actor
+) -> list[str]:
+    """Add a file's items to the project, and return their keys. An item may have several rows."""
+    try:
+        frame = table.read(
+            {"key": Column(key), "categories": Column(category, "list", required=False)}
+        )
+    except FileError as error:
+        raise Refused("", str(error)) from None
+    merged: dict[str, dict[str, None]] = {}
+    for item, categories in frame.select("key", "categories").iter_rows():
+        merged.setdefault(item, {}).update(dict.fromkeys(categories or ()))
+    items = [{"key": item, "categories": list(categories)} for item, categories in merged.items()]
+    for start in range(0, len(items), MAX_ARMS):
+        specs = parse({"items": items[start : start + MAX_ARMS]}, ItemsSpec).items
+        items_update(project=project, specs=specs, actor=actor)
+    return list(merged)
+
+
+def offer_items(experiment: Experiment, keys: list[str]) -> None:
+    """Where arms are items, those never shown were on offer too, and count in coverage."""
+    if experiment.arms.filter(key__in=keys).exists() and len(keys) <= (
+        MAX_STICKY_ARMS if experiment.sticky else MAX_ARMS
+    ):
+        write_arms(experiment, [ArmSpec(key=key) for key in keys])

@@ -1,0 +1,131 @@
+"""Creates an import's experiment, buckets and arms from the rows that are staged."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from experiments.core import sql
+from experiments.core.audit import Actor
+from experiments.core.errors import Conflict, Refused
+from experiments.learning.publishing import phase_begin, publish
+from experiments.models import Bucket, Experiment, Metric, Project
+from experiments.services import metrics
+from experiments.services.arms import write_arms
+from experiments.services.experiments import experiment_create
+from experiments.services.file_options import ImportSpec
+from experiments.services.specs import MAX_BUCKETS, MAX_STICKY_ARMS, ArmSpec, MetricSpec
+
+IMPRESSION, CLICK, VALUE = "impression", "click", "value"
+# With more of its units in several arms than this, a log is of decisions and not of a split test.
+MIXED_SHARE = 0.1
+
+Split = dict[str, float]
+
+
+def _in_order(column: str) -> list[str]:
+    return [key for (key,) in sql.rows(f"SELECT {column} FROM staged GROUP BY 1 ORDER BY min(row)")]
+
+
+def prepare(
+    project: Project, experiment: Experiment | None, spec: ImportSpec, split: Split, actor: Actor
+) -> Experiment:
+    """The first key of the split, or else of the file, is the baseline."""
+    buckets, arms = _in_order("bucket"), _in_order("arm")
+    of_arms = bool(split) and not set(buckets) <= split.keys()
+    if of_arms and not set(arms) <= split.keys():
+        missing = next(
+            key for key in (buckets if split.keys().isdisjoint(arms) else arms) if key not in split
+        )
+        raise Refused("split", f"It must name every bucket or every arm, but lacks {missing!r}.")
+    buckets, arms = (
+        (buckets, [*split]) if of_arms else (list(dict.fromkeys([*split, *buckets])), arms)
+    )
+    if experiment is None:
+        experiment = _create(project, spec, buckets[0], arms, of_arms, actor)
+    _check_fits(experiment, spec, of_arms)
+    write_arms(experiment, [ArmSpec(key=key) for key in arms])
+    known = set(experiment.buckets.values_list("key", flat=True))
+    if len(known.union(buckets)) > MAX_BUCKETS:
+        raise Refused("bucket_column", f"An experiment has at most {MAX_BUCKETS} buckets.")
+    for key in (key for key in buckets if key not in known):
+        Bucket.objects.create(experiment=experiment, key=key, share=0, policy={"name": "fixed"})
+    if spec.value and not experiment.metrics.filter(key=VALUE).exists():
+        listed = experiment.metrics.all()[0].impression_event
+        fields = metrics.checked(
+            MetricSpec(key=VALUE, kind="sum", event=VALUE, impression_event=listed), ""
+        )
+        Metric.objects.create(experiment=experiment, **fields)
+    return experiment
+
+
+def _create(
+    project: Project, spec: ImportSpec, bucket: str, arms: list[str], of_arms: bool, actor: Actor
+) -> Experiment:
+    decisions = spec.has_decisions or len(arms) > MAX_STICKY_ARMS or _has_mixed_units()
+    sticky = (of_arms and not spec.decision) or not decisions
+    data: dict[str, Any] = {
+        "key": spec.experiment,
+        "mode": "sticky" if sticky else "per_request",
+        "arms": [{"key": arms[0]}],
+        "buckets": [{"key": bucket}],
+        "metrics": [{"key": "ctr", "kind": "ctr", "window_seconds": metrics.DAY}],
+    }
+    if sticky and spec.unit:
+        data["metrics"][0]["impression_event"] = IMPRESSION
+    experiment = experiment_create(
+        project=project, data=data, actor=actor, kind=Experiment.Kind.IMPORTED
+    )
+    experiment.state = Experiment.State.STOPPED
+    experiment.started_at = experiment.stopped_at = sql.value("SELECT min(at) FROM staged")
+    phase_begin(experiment)
+    experiment.phases.update(measuring=False)
+    return experiment
+
+
+def _has_mixed_units() -> bool:
+    units = "SELECT min(arm) <> max(arm) AS mixed FROM staged GROUP BY unit"
+    return bool(sql.value(f"SELECT avg(mixed::int) FROM ({units}) u") > MIXED_SHARE)
+
+
+def _check_fits(experiment: Experiment, spec: ImportSpec, of_arms: bool) -> None:
+    if of_arms and not experiment.sticky:
+        raise Refused("split", "A log of decisions is split between buckets, so name those.")
+    if experiment.sticky and not of_arms and _has_mixed_units():
+        raise Conflict(
+            "unit",
+            "Here units see several arms, but in the experiment's earlier files each saw one. "
+            "Import this file first, under a new key, and then the others.",
+        )
+    lists = experiment.metrics.all()[0].impression_event
+    if experiment.sticky and (spec.decision or (spec.unit and not lists)):
+        field = "decision" if spec.decision else "unit"
+        raise Conflict(field, "The experiment's earlier files were imported without this column.")
+
+
+def finish(experiment: Experiment, split: Split) -> None:
+    """Publish the stated shares, and the observed ones for whatever was not randomised."""
+    assert experiment.phase is not None
+    params = {"phase": experiment.phase_id}
+    observed: dict[str, Counter[str]] = defaultdict(Counter)
+    counts = """SELECT bucket, arm, count(*) FROM exposure
+        WHERE phase_id + 0 = %(phase)s GROUP BY 1, 2"""
+    for key, arm, units in sql.rows(counts, params):
+        observed[key][arm] = units
+    buckets = list(experiment.buckets.all())
+    of_buckets = {bucket.key for bucket in buckets} <= split.keys()
+    of_arms = not of_buckets and {arm for arms in observed.values() for arm in arms} <= split.keys()
+    total = sum(arms.total() for arms in observed.values())
+    for bucket in buckets:
+        bucket.share = split[bucket.key] if of_buckets else observed[bucket.key].total() / total
+        weights = split if of_arms else observed[bucket.key]
+        bucket.policy = {"name": "fixed"} | (
+            {"weights": weights} if experiment.sticky and weights else {}
+        )
+        bucket.save()
+    # With several buckets the verdict is between them, and a split of arms says nothing of those.
+    experiment.randomised = of_buckets if len(buckets) > 1 else of_arms
+    if span := [at for at in sql.rows("SELECT min(at), max(at) FROM staged")[0] if at]:
+        times = [*span, *filter(None, (experiment.started_at, experiment.stopped_at))]
+        experiment.started_at, experiment.stopped_at = min(times), max(times)
+    experiment.save()
+    experiment.phases.update(started_at=experiment.started_at)
+    publish(experiment)

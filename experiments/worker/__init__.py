@@ -1,0 +1,1 @@
+"""What Celery runs: the periodic tasks, and the jobs that people start."""

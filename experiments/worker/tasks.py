@@ -1,0 +1,126 @@
+"""Every Celery task. Each finds its work in the database, so a lost message is harmless."""
+
+from functools import partial
+
+from celery import shared_task
+from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
+from django.utils import timezone
+
+from experiments.archive import restoring, retention
+from experiments.catalogue.shelves import recalling
+from experiments.core import jobs, outbox, sql
+from experiments.logs import partitions
+from experiments.models import Job
+from experiments.models.recall import Shelf
+from experiments.reports import alerts, scheduling, sending
+from experiments.results import computing, interleaving
+from experiments.rollup import housekeeping
+from experiments.services import automation, measuring, rankers
+from experiments.training import upkeep, versions
+from experiments.worker.jobs import job_run
+from experiments.worker.periodic import periodic
+
+ABSORB_SECONDS = 0.5
+
+shared_task(name="experiments.run_job")(job_run)
+
+
+@periodic(
+    "live.absorb",
+    ABSORB_SECONDS,
+    when=[
+        # Through the index: after a rush, the table is mostly dead rows.
+        "(SELECT FROM touch ORDER BY phase_id LIMIT 1) first",
+        "experiments_series WHERE next_close_at <= %(now)s",
+    ],
+    alone=False,
+)
+def absorb() -> None:
+    """Roll new log rows up into sums, and let the bandits learn from them."""
+    measuring.absorb(ABSORB_SECONDS, paced=True)
+
+
+@periodic(
+    "results",
+    1,
+    when=[
+        "experiments_result WHERE due_at <= %(now)s",
+        "experiments_experiment WHERE state = 'running' AND auto_rollout IS NOT NULL",
+        "experiments_rollout",
+        "experiments_arm WHERE withdrawn_at IS NULL AND expires_at <= %(now)s",
+    ],
+    alone=False,
+)
+def compute_results() -> None:
+    """Turn sums into stored results, and act on them."""
+    computing.compute_due()
+    automation.act()
+
+
+@periodic(
+    "resume",
+    3,
+    when=[
+        "experiments_job WHERE state IN ('queued', 'running')",
+        "experiments_policymodel WHERE stale",
+    ],
+    alone=False,
+)
+def resume() -> None:
+    """Pick up jobs that had to wait or lost their worker, and models that need a refit."""
+    waiting = Job.objects.filter(state__in=jobs.OPEN).order_by("pk")
+    for pk in waiting.values_list("pk", flat=True)[:8]:
+        jobs.send(pk)
+    sql.run_alone("refit", measuring.refit_stale)
+
+
+def send(channel: str) -> None:
+    """Deliver what is due by email or by webhook. A server that hangs holds up only its channel."""
+    alerts.queue_alerts()
+    scheduling.queue_reports()
+    sql.run_alone(f"send {channel}", lambda: sending.deliver_due(channel))
+
+
+for _channel in ("email", "webhook"):
+    periodic(
+        f"reports.{_channel}",
+        3,
+        when=[
+            "experiments_alert WHERE queued_at IS NULL",
+            "reports_reportsubscription WHERE next_at <= %(now)s",
+            "reports_delivery WHERE state = 'pending' AND next_attempt_at <= %(now)s",
+        ],
+        alone=False,
+    )(partial(send, _channel))
+
+
+@periodic("recall.build", 3, when=["experiments_bucket WHERE recall IS NOT NULL", "recall_shelf"])
+def build_recall() -> None:
+    if recalling().exists() or Shelf.objects.exists():
+        from experiments.training.recall import build_due  # Polars and SciPy are slow to import.
+
+        build_due()
+
+
+@periodic("archive.retain", 3600)
+def retain() -> None:
+    if settings.ARCHIVE:
+        retention.run()
+
+
+@periodic("reports.prune", 3600)
+def prune_deliveries() -> None:
+    outbox.prune()
+    SessionStore.clear_expired()
+
+
+_INTERLEAVING = "experiments_bucket WHERE policy->>'name' = 'interleave'"
+periodic("ranking.judge_due", 2, when=[_INTERLEAVING])(interleaving.judge_due)
+periodic("ranking.train_due", 10)(rankers.train_due)
+periodic("items.keep_up", 5)(lambda: upkeep.keep_up(timezone.now()))
+periodic("items.prune", 300)(versions.prune)
+periodic("archive.partition", 600)(lambda: partitions.make_ahead(timezone.now()))
+periodic("archive.fetch", 15)(restoring.fetch_needed)
+periodic("tidy", 60)(housekeeping.tidy)
+periodic("forget_event_ids", 3600)(housekeeping.forget_event_ids)

@@ -1,0 +1,3 @@
+from tests.support.archives import folder
+
+__all__ = ["folder"]

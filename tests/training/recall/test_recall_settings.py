@@ -1,0 +1,104 @@
+"""Setting recall up: the API, documents, clones and the dashboard."""
+
+import pytest
+
+from experiments.models import Project
+from experiments.models.access import Role
+from experiments.models.recall import Shelf
+from experiments.worker.tasks import build_recall as build
+from tests.support.people import client_of, member
+from tests.support.team import Api
+
+RECALL = {"channels": {"popular": 5}, "lists": {"friends": 2}}
+
+
+@pytest.fixture
+def project(db):
+    return Project.objects.create(key="shop", name="Shop")
+
+
+@pytest.fixture
+def api(project):
+    return Api(project)
+
+
+def feed(recall=RECALL, **fields):
+    buckets = [{"key": "all", "policy": {"name": "thompson"}, "recall": recall}]
+    return {"key": "feed", "mode": "per_request", "arms": [], "buckets": buckets} | fields
+
+
+def recall_of(api, key="feed"):
+    return api("GET", f"experiments/{key}").json()["buckets"][0].get("recall")
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        (feed({"channels": {}}), "buckets[0].recall.channels"),
+        (feed({"channels": {"popular": 600, "new": 600}}), "buckets[0].recall.channels"),
+        (feed({"channels": {"viral": 1}}), "buckets[0].recall.channels"),
+        (feed({"quota": 1}), "buckets[0].recall.quota"),
+        (feed(mode="sticky", arms=[{"key": "a"}]), "buckets[0].recall"),
+        (
+            feed(buckets=[{"key": "all", "policy": {"name": "interleave"}, "recall": {}}]),
+            "buckets[0].recall",
+        ),
+        (feed(embedding="missing"), "embedding"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(api, body, field):
+    reply = api("POST", "experiments", **body)
+    assert reply.status_code == 400
+    assert field in reply.text
+
+
+def test_recall_outlasts_other_edits_and_is_cloned_with_the_embedding(api):
+    assert api("POST", "embeddings", key="own", source="vectors").status_code == 201
+    assert api("POST", "experiments", **feed(embedding="own")).status_code == 201
+    api("PATCH", "experiments/feed", buckets=[{"key": "all", "policy": {"name": "ucb"}}])
+    assert api("POST", "experiments/feed/clone", key="copy").json()["embedding"] == "own"
+    assert RECALL.items() <= recall_of(api, "copy").items()
+    api("PATCH", "experiments/feed", buckets=[{"key": "all", "recall": None}])
+    assert recall_of(api) is None
+
+
+def test_a_document_sets_recall_and_takes_it_away(api):
+    def outcome(document):
+        return api("POST", "apply", experiments=[document]).text
+
+    assert "created" in outcome(feed({}))
+    assert sum(recall_of(api)["channels"].values()) == 200
+    assert "unchanged" in outcome(feed({}))
+    assert '"changed' in outcome(feed(buckets=[{"key": "all"}]))
+    assert recall_of(api) is None
+
+
+def test_buckets_that_want_the_same_data_share_it_until_none_does(api):
+    api("POST", "items", items=[{"key": "a"}, {"key": "b", "retired": True}])
+    for key in ("feed", "other"):
+        api("POST", "experiments", **feed(key=key))
+    assert api("GET", "experiments/feed/recall").json()["buckets"][0]["state"] == "waiting"
+    build()
+    (status,) = api("GET", "experiments/other/recall").json()["buckets"]
+    assert (status["state"], status["items"], Shelf.objects.count()) == ("ready", 1, 1)
+    for key in ("feed", "other"):
+        api("DELETE", f"experiments/{key}")
+    build()
+    assert not Shelf.objects.exists()
+
+
+def test_the_tab_sets_quotas_and_explains_a_refusal(api, project):
+    api("POST", "experiments", **feed(None))
+    editor, page = client_of(member(project, Role.EDITOR)), "/p/shop/experiments/feed/recall"
+    prefix = f"bucket-{project.experiments.get().buckets.get().pk}"
+
+    def save(**fields):
+        fields |= {"on": "on", "order": "quota", "half_life_seconds": "1 hour"}
+        return editor.post(page, {"save": prefix} | {f"{prefix}-{n}": v for n, v in fields.items()})
+
+    assert "must add up to between 1 and" in save().text
+    assert "whole numbers" in save(lists="friends=1.5").text
+    assert save(trending=7, lists="<b>=3").status_code == 302
+    expected = {"channels": {"trending": 7}, "lists": {"<b>": 3}, "half_life_seconds": 3600}
+    assert expected.items() <= recall_of(api).items()
+    assert "list:&lt;b&gt;" in client_of(member(project, Role.VIEWER)).get(page).text

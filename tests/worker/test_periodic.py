@@ -1,0 +1,122 @@
+"""The scheduler skips a task only when that task would find nothing to do."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import OperationalError
+from django.utils import timezone
+
+from experiments.core import sql
+from experiments.core.audit import COMMAND_LINE
+from experiments.logs.touches import touch
+from experiments.models import Alert, Job, PolicyModel, Project, Result, Series
+from experiments.models.reports import ReportSubscription
+from experiments.reports import alerts, scheduling
+from experiments.services.measuring import catch_up
+from experiments.services.rollouts import rollout_start
+from experiments.services.specs import RolloutSpec
+from experiments.worker import tasks
+from experiments.worker.periodic import PERIODIC
+from manyarms import scheduler
+from manyarms.celery import app
+from tests.support.people import member
+from tests.support.team import Api, running
+
+ABSORB, RESULTS = "experiments.live.absorb", "experiments.results"
+RESUME, SEND = "experiments.resume", "experiments.reports.email"
+HOOKS = "experiments.reports.webhook"
+
+
+def ago():
+    return timezone.now() - timedelta(seconds=1)
+
+
+def wanted():
+    return {name for name, task in PERIODIC.items() if task.when and task.may_have_work()} - {HOOKS}
+
+
+@pytest.fixture
+def idle(db):
+    project = Project.objects.create(key="ours", name="Ours")
+    experiment = running(
+        project,
+        buckets=[{"key": "all", "policy": {"name": "thompson"}}],
+        metrics=[{"key": "ctr", "kind": "ctr", "event": "click"}],
+    )
+    Api(project)("POST", "reports", email=member(project, email="a@example.com").email)
+    catch_up()
+    assert wanted() == set()
+    return experiment
+
+
+def test_one_declaration_makes_the_task_and_its_schedule():
+    assert PERIODIC[ABSORB].seconds == tasks.ABSORB_SECONDS
+    assert {"experiments.run_job", *PERIODIC} <= set(app.tasks)
+
+
+@pytest.mark.parametrize(
+    ("task", "change"),
+    [
+        (ABSORB, lambda e: touch(["u"], project_id=e.project_id)),
+        (ABSORB, lambda e: touch(phase_id=e.phase_id)),
+        (ABSORB, lambda e: Series.objects.update(next_close_at=ago())),
+        (RESULTS, lambda e: Result.objects.update(due_at=ago())),
+        (RESULTS, lambda e: e.arms.update(expires_at=ago())),
+        (RESULTS, lambda e: e.project.experiments.update(auto_rollout={})),
+        (RESUME, lambda e: Job.objects.create(project=e.project, kind="simulation")),
+        (RESUME, lambda e: PolicyModel.objects.create(bucket=e.buckets.get(), stale=True)),
+        (SEND, lambda e: Alert.objects.create(experiment=e, kind="verdict", key="k")),
+        (SEND, lambda e: ReportSubscription.objects.update(next_at=ago())),
+        ("experiments.recall.build", lambda e: e.buckets.update(recall={})),
+        (
+            "experiments.ranking.judge_due",
+            lambda e: e.buckets.update(policy={"name": "interleave"}),
+        ),
+    ],
+)
+def test_each_kind_of_work_wakes_its_task(idle, task, change):
+    change(idle)
+    assert wanted() == {task}
+
+
+def test_a_rollout_is_watched_with_no_traffic(idle):
+    rollout_start(experiment=idle, spec=RolloutSpec(arm="b"), actor=COMMAND_LINE)
+    catch_up()
+    assert RESULTS in wanted()
+
+
+def test_queued_mail_keeps_its_task_awake(idle):
+    ReportSubscription.objects.update(next_at=ago())
+    scheduling.queue_reports()
+    alerts.queue_alerts()
+    assert wanted() == {SEND}
+
+
+def is_sent(monkeypatch, name, waited=5):
+    monkeypatch.setattr(scheduler.Scheduler, "_count_backlog", lambda *_: False)
+    beat = scheduler.Scheduler(app)
+    entry = beat.schedule[name]
+    entry.last_run_at -= timedelta(seconds=waited)
+    return beat.is_due(entry)[0]
+
+
+def test_the_scheduler_sends_only_what_may_have_work(idle, monkeypatch):
+    assert is_sent(monkeypatch, ABSORB, waited=61)
+    assert not is_sent(monkeypatch, ABSORB)
+    touch(phase_id=idle.phase_id)
+    assert is_sent(monkeypatch, ABSORB)
+
+
+def test_a_task_is_sent_when_the_database_cannot_say(monkeypatch):
+    def away(*_):
+        raise OperationalError
+
+    monkeypatch.setattr(sql, "value", away)
+    monkeypatch.setattr(scheduler.db, "connection", type("Closed", (), {"close": lambda: None}))
+    assert is_sent(monkeypatch, ABSORB)
+
+
+def test_only_measuring_and_learning_use_the_live_queue():
+    ours = {name for name in app.tasks if name.startswith("experiments.")}
+    live = {name for name in ours if app.amqp.router.route({}, name)["queue"].name == "live"}
+    assert live == {ABSORB}
