@@ -15,7 +15,7 @@ from benchmarks.harness import Report
 from experiments.logs.definition import Definition
 from experiments.models import Experiment, Metric, Phase, Rollout, Series
 from experiments.results.comparisons import compare_all, key_of
-from experiments.results.figures import Figures, Row
+from experiments.results.figures import MetricSums, SumsRow
 from experiments.results.headline import headline_of
 from experiments.results.shapes import BucketResult, Results
 from experiments.results.splits import Split
@@ -113,7 +113,7 @@ def _looks(
         by_arm = {("all", arm): counts for arm, counts in zip("ab", traffic, strict=True)}
         now, series = START + timedelta(start, served), Series()
         measured = [
-            Figures(
+            MetricSums(
                 metric, series, definition, now, _rows(units, y), [], {}, by_arm, served, elapsed
             )
             for metric, definition, y in zip(metrics, definitions, events.tolist(), strict=True)
@@ -125,9 +125,9 @@ def _looks(
         yield start + served / 86400, results
 
 
-def _rows(units: list[int], events: list[int]) -> list[Row]:
+def _rows(units: list[int], events: list[int]) -> list[SumsRow]:
     return [
-        Row._make([1, "all", arm, True, n, n, n, y, 0, 0, y, y, n, n, y, 0, 0, 0])
+        SumsRow._make([1, "all", arm, True, n, n, n, y, 0, 0, y, y, n, n, y, 0, 0, 0])
         for arm, n, y in zip("ab", units, events, strict=True)
     ]
 

@@ -162,8 +162,9 @@ def analyze(report: Report, rng: np.random.Generator, rows: int = 5_000_000) -> 
 def main() -> None:
     setup_django()
     from benchmarks.automatic_runs import automatic_runs
+    from benchmarks.luck import luck
 
-    every = (errors, stress, sizes, timelines, automatic_runs, delays, analyze)
+    every = (errors, stress, sizes, timelines, automatic_runs, luck, delays, analyze)
     parts = {part.__name__: part for part in every}
     chosen = sys.argv[1:] or list(parts)
     if not set(chosen) <= set(parts):

@@ -12,7 +12,7 @@ from experiments.archive.store import ArchiveError
 from experiments.core import sql
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Refused
-from experiments.logs.touches import LATEST
+from experiments.logs.dirty import LATEST
 from experiments.models import Exclusion, Phase, Project, Series
 from experiments.rollup.scope import alias_groups
 from experiments.rollup.series import recount

@@ -7,7 +7,7 @@ database would delete files that the live site lists.
 from contextlib import suppress
 from uuid import uuid4
 
-from experiments.archive.store import ArchiveError, Missing, Store, open_store
+from experiments.archive.store import ArchiveError, MissingFile, Store, open_store
 from experiments.core import sql
 from experiments.models.archive import LogFile, Owner
 
@@ -68,7 +68,7 @@ def _has_files() -> bool:
 
 
 def _found(store: Store, path: str) -> bytes:
-    with suppress(Missing):
+    with suppress(MissingFile):
         return store.get(path)
     return b""
 

@@ -22,7 +22,7 @@ class Damaged(ArchiveError):
     """The store answers, and the file is not as it was written."""
 
 
-class Missing(Damaged):
+class MissingFile(Damaged):
     pass
 
 
@@ -61,7 +61,7 @@ class Folder:
             (self.root / path).unlink(missing_ok=True)
 
 
-class Bucket:
+class S3Bucket:
     """Its keys, region and endpoint come from the usual AWS_ variables."""
 
     def __init__(self, url: str) -> None:
@@ -91,7 +91,7 @@ def open_store() -> Store:
     location = settings.ARCHIVE
     if not location:
         raise ArchiveError("MANYARMS_ARCHIVE is not set. It names the archive's folder or bucket.")
-    return Bucket(location) if location.startswith("s3://") else Folder(Path(location))
+    return S3Bucket(location) if location.startswith("s3://") else Folder(Path(location))
 
 
 @contextmanager
@@ -100,5 +100,5 @@ def _reporting(doing: str, path: str, *errors: type[Exception]) -> Iterator[None
         yield
     except errors as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0][:300]
-        kind = Missing if isinstance(error, FileNotFoundError) else ArchiveError
+        kind = MissingFile if isinstance(error, FileNotFoundError) else ArchiveError
         raise kind(f"Cannot {doing} {path} in the archive: {reason}") from error

@@ -16,7 +16,7 @@ from experiments.catalogue import arms as catalogue
 from experiments.catalogue import embeddings
 from experiments.catalogue.shelves import shelf_of, spec_of
 from experiments.core import artifacts, sql
-from experiments.logs.touches import EARLIEST
+from experiments.logs.dirty import EARLIEST
 from experiments.models import Bucket, Experiment
 from experiments.models.embeddings import Version
 

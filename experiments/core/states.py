@@ -30,7 +30,7 @@ Action = Literal[
 ]
 
 
-class Row(NamedTuple):
+class StatusRules(NamedTuple):
     """One status. `actions` gives the state that each leads to; any other action is refused."""
 
     label: str
@@ -45,21 +45,23 @@ _SERVING: dict[Action, str] = _ROLLOUT | {"start": State.ROLLED_OUT, "halt": Sta
 _FAILED: dict[Action, str] = _ROLLOUT | {"start": State.ROLLED_OUT, "roll_out": State.ROLLED_OUT}
 _OFF = "Everyone gets the control."
 
-LIFECYCLE: dict[Status, Row] = {
-    "draft": Row(
+LIFECYCLE: dict[Status, StatusRules] = {
+    "draft": StatusRules(
         "Draft", _OFF, {"start": State.RUNNING, "archive": State.DRAFT, "delete": State.DRAFT}
     ),
-    "running": Row("Running", "Users are being enrolled.", _TEST),
-    "ended": Row("Ended", "Enrolled users keep what they had. New ones get the control.", _TEST),
-    "paused": Row("Paused", _OFF, _TEST),
-    "rolling_out": Row("Rolling out", "{reach}", _SERVING | {"advance": State.ROLLED_OUT}),
-    "rolled_out": Row("Rolled out", "{reach}", _SERVING),
-    "halted": Row("Rollout halted", "Everyone gets the {baseline}.", _FAILED),
-    "winner_withdrawn": Row("Winner withdrawn", _OFF, _FAILED),
-    "rollout_paused": Row(
+    "running": StatusRules("Running", "Users are being enrolled.", _TEST),
+    "ended": StatusRules(
+        "Ended", "Enrolled users keep what they had. New ones get the control.", _TEST
+    ),
+    "paused": StatusRules("Paused", _OFF, _TEST),
+    "rolling_out": StatusRules("Rolling out", "{reach}", _SERVING | {"advance": State.ROLLED_OUT}),
+    "rolled_out": StatusRules("Rolled out", "{reach}", _SERVING),
+    "halted": StatusRules("Rollout halted", "Everyone gets the {baseline}.", _FAILED),
+    "winner_withdrawn": StatusRules("Winner withdrawn", _OFF, _FAILED),
+    "rollout_paused": StatusRules(
         "Rollout paused", _OFF, _LIVE | {"start": State.ROLLED_OUT, "undo": State.PAUSED}
     ),
-    "stopped": Row("Stopped", _OFF, {"stop": State.STOPPED, "archive": State.STOPPED}),
+    "stopped": StatusRules("Stopped", _OFF, {"stop": State.STOPPED, "archive": State.STOPPED}),
 }
 # A holdout or an import serves no arms, so it has nothing to pause or to roll out.
 FOR_EVERY_KIND: frozenset[Action] = frozenset({"start", "stop", "archive", "delete"})

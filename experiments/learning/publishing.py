@@ -7,7 +7,7 @@ from django.utils import timezone
 from experiments.core.notices import notify
 from experiments.core.states import served_state
 from experiments.learning.current import policy_of
-from experiments.logs.touches import LATEST, touch
+from experiments.logs.dirty import LATEST, mark_dirty
 from experiments.models import Bucket, Epoch, Experiment, Phase, Rollout
 from experiments.models.phase import EpochBucket
 from experiments.rollup.series import rebuild, refresh
@@ -28,7 +28,7 @@ def publish(experiment: Experiment) -> None:
             _note_serving(stored, served_state(experiment) in SERVING_STATES)
         if phase.rollout_id is None:
             Phase.objects.filter(pk=phase.pk).update(ends_at=experiment.ends_at)
-        touch(phase_id=phase.pk)
+        mark_dirty(phase_id=phase.pk)
     notify("edit", experiment.pk)
 
 
@@ -43,7 +43,7 @@ def publish_weights(experiment: Experiment) -> None:
         same = {"phase": experiment.phase, "traffic": last.traffic, "buckets": buckets}
         earlier = Epoch.objects.filter(**same).last()
         _serve(earlier or Epoch.objects.create(cause=Epoch.Cause.LEARNING, **same))
-        touch(phase_id=experiment.phase.pk)
+        mark_dirty(phase_id=experiment.phase.pk)
         notify("learnt", experiment.pk)
 
 
@@ -140,4 +140,4 @@ def phase_end(experiment: Experiment) -> None:
     if experiment.phase_id is not None:
         Phase.objects.filter(pk=experiment.phase_id, ended_at=None).update(ended_at=timezone.now())
         _note_serving(_stored(experiment.phase_id), False)
-        touch(phase_id=experiment.phase_id)
+        mark_dirty(phase_id=experiment.phase_id)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from experiments.logs.touches import LATEST
+from experiments.logs.dirty import LATEST
 from experiments.models import Experiment, Metric, Phase
 
 Kind = Metric.Kind

@@ -4,7 +4,7 @@ from typing import Any
 
 from allocation.features.schema import text_of
 from experiments.logs.definition import Definition, Filter, Kind
-from experiments.logs.touches import LATEST
+from experiments.logs.dirty import LATEST
 from experiments.models import Phase
 
 _COMPARISONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}

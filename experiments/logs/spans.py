@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from experiments.core import sql
 from experiments.core.errors import Conflict
 from experiments.logs.definition import COVARIATE_DAYS, GRACE, Definition
-from experiments.logs.touches import EARLIEST, LATEST
+from experiments.logs.dirty import EARLIEST, LATEST
 from experiments.models import Experiment, Phase
 from experiments.models.archive import Hold, LogFile
 

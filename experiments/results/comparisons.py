@@ -8,7 +8,7 @@ from experiments import stats
 from experiments.logs.definition import Kind
 from experiments.models import Metric, Phase
 from experiments.results.crossings import follow
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.plans import design_of, horizon_passed, timelines
 from experiments.results.shapes import Comparison, Decided
 from experiments.results.splits import Split
@@ -24,14 +24,14 @@ def key_of(one: Comparison) -> Key:
     return one.metric, one.bucket or "", one.variant
 
 
-def uses_covariate(phase: Phase, figures: Figures) -> bool:
+def uses_covariate(phase: Phase, figures: MetricSums) -> bool:
     """Not in a rollout, where an earlier stage has already affected the moved units' past."""
     plain = not (figures.definition.by_showing or figures.definition.has_denominator)
     return plain and not phase.rollout_id
 
 
 def compare_split(
-    phase: Phase, figures: Figures, split: Split, looked: Container[Key] = (), **changes: Any
+    phase: Phase, figures: MetricSums, split: Split, looked: Container[Key] = (), **changes: Any
 ) -> list[stats.Comparison]:
     """Each variant against the baseline. `looked` are those whose fixed horizon has come."""
     design = design_of(phase, figures) | {
@@ -64,7 +64,7 @@ def shaped(metric: Metric, split: Split, variant: str, found: stats.Comparison) 
 
 def compare_all(
     phase: Phase,
-    measured: Sequence[Figures],
+    measured: Sequence[MetricSums],
     splits: Sequence[Split],
     crossings: Mapping[Key, Decided],
     now: datetime,
@@ -95,7 +95,7 @@ def compare_all(
 
 
 def _with_shared_error(
-    phase: Phase, measured: Sequence[Figures], split: Split, looked: Container[Key]
+    phase: Phase, measured: Sequence[MetricSums], split: Split, looked: Container[Key]
 ) -> dict[str, list[stats.Comparison]]:
     """By metric. The secondary metrics share one error rate, and the guardrails another."""
     roles = [one.metric.role for one in measured]
@@ -117,7 +117,7 @@ def _with_shared_error(
 
 
 def _add_guardrail(
-    one: Comparison, found: stats.Comparison, figures: Figures, variants: int
+    one: Comparison, found: stats.Comparison, figures: MetricSums, variants: int
 ) -> None:
     one.margin = figures.metric.margin
     if figures.blind:

@@ -12,12 +12,12 @@ from django.utils import timezone
 
 from experiments.core import sql
 from experiments.logs.definition import Definition
-from experiments.logs.touches import LATEST, absorbed_until
+from experiments.logs.dirty import LATEST, absorbed_until
 from experiments.models import Bucket, Crossing, Metric, Phase, Result, Rollout
 from experiments.results import alerts, counts, health, history, plans, races
 from experiments.results.advice import cautions_of
 from experiments.results.comparisons import Key, compare_all, key_of
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.headline import headline_of
 from experiments.results.luck import add_luck
 from experiments.results.reading import results_of
@@ -174,7 +174,7 @@ def _results(phase: Phase, now: datetime) -> Computed:
                 if definition.by_showing
                 else definition.closed_until(phase, as_of)
             )
-            measured.append(Figures.read(metric, series, definition, closed))
+            measured.append(MetricSums.read(metric, series, definition, closed))
             plans.add_traffic(phase, measured[-1], as_of)
     add_luck(phase, measured)
 
@@ -267,7 +267,7 @@ def _changed_crossings(phase: Phase, results: Results, known: dict[Key, Decided]
     ]
 
 
-def _add_open_windows(phase: Phase, results: Results, measured: list[Figures]) -> None:
+def _add_open_windows(phase: Phase, results: Results, measured: list[MetricSums]) -> None:
     closes = []
     for figures in measured:
         params = {"series": figures.series.pk, "closed": figures.closed_until, "phase": phase.pk}
@@ -289,7 +289,7 @@ def _add_open_windows(phase: Phase, results: Results, measured: list[Figures]) -
             results.next_close_at = None
 
 
-def _pending(figures: Figures, params: sql.Params) -> int:
+def _pending(figures: MetricSums, params: sql.Params) -> int:
     if not figures.definition.by_showing:
         return sum(row.units for row in figures.rows if not row.closed)
     count: int = sql.value(

@@ -11,7 +11,7 @@ from allocation.base import diversity
 from experiments.catalogue.arms import categories_of
 from experiments.core import sql
 from experiments.logs.definition import ORIGIN, Definition, Kind
-from experiments.logs.touches import EARLIEST, LATEST
+from experiments.logs.dirty import EARLIEST, LATEST
 from experiments.models import Item, Metric, Phase, Series
 from experiments.results.shapes import (
     ArmResult,
@@ -32,7 +32,7 @@ _RANGE = "series_id = %(series)s AND slice >= %(start)s AND slice < %(end)s"
 
 
 @dataclass
-class Tally:
+class ShownCounts:
     shown: int = 0
     clicks: float = 0.0
     items: dict[str, int] = field(default_factory=lambda: defaultdict(int))
@@ -60,8 +60,8 @@ def count_buckets(
         else next((s for s in sources if s[1].impression_event), display)
     )
     span = {"start": start, "end": end, "whole": (start, end) == (EARLIEST, LATEST)}
-    totals: dict[str, Tally] = defaultdict(Tally)
-    arms: dict[str, dict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    totals: dict[str, ShownCounts] = defaultdict(ShownCounts)
+    arms: dict[str, dict[str, ShownCounts]] = defaultdict(lambda: defaultdict(ShownCounts))
     shown = _shown(display, span)
     for bucket, arm, item, count, clicks in shown:
         for tally in (totals[bucket], arms[bucket][arm or item]):
@@ -110,7 +110,7 @@ def count_buckets(
     return results
 
 
-def _counts(tally: Tally, has_clicks: bool) -> dict[str, Any]:
+def _counts(tally: ShownCounts, has_clicks: bool) -> dict[str, Any]:
     clicks = round(tally.clicks) if has_clicks else None
     ctr = clicks / tally.shown if clicks is not None and tally.shown else None
     return {"impressions": tally.shown, "clicks": clicks, "ctr": ctr}
@@ -132,14 +132,14 @@ def _shown(source: Source, span: dict[str, Any]) -> list[tuple[str, str, str, in
     return sql.rows(query, span | {"series": series.pk})
 
 
-def _by_source(series: Series, span: dict[str, Any]) -> dict[str, dict[str, Tally]]:
+def _by_source(series: Series, span: dict[str, Any]) -> dict[str, dict[str, ShownCounts]]:
     hours = "hour = '-infinity'" if span["whole"] else "hour >= %(start)s AND hour < %(end)s"
     query = f"""SELECT bucket, source, sum(shown)::bigint, sum(y) FROM source_tally
         WHERE series_id = %(series)s AND {hours}
         GROUP BY 1, 2 HAVING sum(shown) > 0 ORDER BY 3 DESC, 2"""
-    tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
+    tallies: dict[str, dict[str, ShownCounts]] = defaultdict(dict)
     for bucket, source, shown, clicks in sql.rows(query, span | {"series": series.pk}):
-        tallies[bucket][source] = Tally(shown, clicks)
+        tallies[bucket][source] = ShownCounts(shown, clicks)
     return tallies
 
 
@@ -149,7 +149,7 @@ class _Variety:
     def __init__(
         self,
         phase: Phase,
-        totals: list[Tally],
+        totals: list[ShownCounts],
         from_catalogue: bool,
         start: datetime,
         end: datetime,
@@ -177,12 +177,12 @@ class _Variety:
         )
         self.live = len(shown) + unshown
 
-    def of(self, tallies: list[Tally]) -> list[Diversity]:
+    def of(self, tallies: list[ShownCounts]) -> list[Diversity]:
         """Each one's own, and its coverage at the size of the smallest."""
         equal = min((size for t in tallies if (size := sum(t.items.values()))), default=None)
         return [self._one(tally, equal) if tally.items else Diversity() for tally in tallies]
 
-    def _one(self, tally: Tally, equal: int | None) -> Diversity:
+    def _one(self, tally: ShownCounts, equal: int | None) -> Diversity:
         shown = list(tally.items.values())
         categories = [self.categories.get(item, ()) for item in tally.items]
         padded = np.pad(shown, (0, self.live - len(shown)))

@@ -16,7 +16,7 @@ from experiments.stats.cells import EXACT
 from experiments.stats.estimator import Values
 
 
-class Row(NamedTuple):
+class SumsRow(NamedTuple):
     epoch: int
     bucket: str
     arm: str
@@ -44,12 +44,12 @@ _BINS = """
 
 
 @dataclass
-class Figures:
+class MetricSums:
     metric: Metric
     series: Series
     definition: Definition
     closed_until: datetime
-    rows: list[Row]
+    rows: list[SumsRow]
     # Of a quantile: epoch, bucket, arm, bin and its three sums, for closed windows.
     bins: list[tuple[Any, ...]]
     # By bucket: the variance that its mean has from what its policy happened to learn.
@@ -69,7 +69,7 @@ class Figures:
     @classmethod
     def read(
         cls, metric: Metric, series: Series, definition: Definition, closed_until: datetime
-    ) -> "Figures":
+    ) -> "MetricSums":
         params = {"series": series.pk, "closed": closed_until}
         # A showing series' rows hold only closed showings, whatever their slice.
         found = sql.rows(
@@ -78,11 +78,11 @@ class Figures:
             params,
         )
         bins = sql.rows(_BINS, params) if definition.kind == Kind.QUANTILE else []
-        return cls(metric, series, definition, closed_until, list(map(Row._make, found)), bins)
+        return cls(metric, series, definition, closed_until, list(map(SumsRow._make, found)), bins)
 
-    def cell(self, probability: float, rows: list[Row], *, covariate: bool = False) -> Cell:
+    def cell(self, probability: float, rows: list[SumsRow], *, covariate: bool = False) -> Cell:
         with localcontext(EXACT):
-            total = Row._make([0, "", "", True, *_totals(rows)])
+            total = SumsRow._make([0, "", "", True, *_totals(rows)])
         ratio: tuple[Any, ...] = (total.d, total.dd, total.yd)
         if not (self.definition.by_showing or self.definition.has_denominator):
             ratio = (None, None, None)
@@ -96,9 +96,9 @@ class Figures:
             self.luck.get(key, 0.0) if split.between == "buckets" else 0.0 for key in split.keys
         ]
 
-    def grid(self, split: Split, *, closed: bool = True) -> list[list[list[Row]]]:
+    def grid(self, split: Split, *, closed: bool = True) -> list[list[list[SumsRow]]]:
         """The rows of each group, for each distinct epoch."""
-        grid: list[list[list[Row]]] = [[[] for _ in split.distinct] for _ in split.keys]
+        grid: list[list[list[SumsRow]]] = [[[] for _ in split.distinct] for _ in split.keys]
         for row in self.rows:
             if (row.closed or not closed) and (at := split.locate(*row[:3])):
                 grid[at[1]][at[0]].append(row)
@@ -128,7 +128,7 @@ class Figures:
         ]
 
 
-def _totals(rows: list[Row]) -> list[Any]:
+def _totals(rows: list[SumsRow]) -> list[Any]:
     if len(rows) == 1:
         return list(rows[0][4:])
     return [sum(column) for column in zip(*(row[4:] for row in rows), strict=True)] or [0] * len(

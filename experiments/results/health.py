@@ -6,7 +6,7 @@ from experiments import stats
 from experiments.core import sql
 from experiments.models import Phase
 from experiments.results.comparisons import uses_covariate
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.shapes import Check
 from experiments.results.splits import Split
 
@@ -17,7 +17,7 @@ MAX_STRAYS_COUNTED = 100_000
 MAX_GROUPS_FOR_BALANCE = 50
 
 
-def checks(phase: Phase, measured: list[Figures], splits: list[Split]) -> list[Check]:
+def checks(phase: Phase, measured: list[MetricSums], splits: list[Split]) -> list[Check]:
     if not measured:
         return []
     found = [_two_arms(phase, measured[0]), _imbalance(phase, measured, splits)]
@@ -26,7 +26,7 @@ def checks(phase: Phase, measured: list[Figures], splits: list[Split]) -> list[C
     return [*found, _late(measured), _unmatched(phase, measured), _silent(measured)]
 
 
-def _sample_ratio(figures: Figures, splits: list[Split]) -> Check:
+def _sample_ratio(figures: MetricSums, splits: list[Split]) -> Check:
     for split in splits:
         grid = figures.grid(split, closed=False)
         counts = [
@@ -47,7 +47,7 @@ def _sample_ratio(figures: Figures, splits: list[Split]) -> Check:
     return Check(key="sample_ratio", level="ok", message="The groups' sizes fit the split.")
 
 
-def _two_arms(phase: Phase, figures: Figures) -> Check:
+def _two_arms(phase: Phase, figures: MetricSums) -> Check:
     crossed = sql.value(
         "SELECT count(*) FROM crossover WHERE phase_id = %(phase)s", {"phase": phase.pk}
     )
@@ -65,7 +65,7 @@ def _two_arms(phase: Phase, figures: Figures) -> Check:
     )
 
 
-def _imbalance(phase: Phase, measured: list[Figures], splits: list[Split]) -> Check:
+def _imbalance(phase: Phase, measured: list[MetricSums], splits: list[Split]) -> Check:
     with_past = [
         one for one in measured if uses_covariate(phase, one) and any(r.xx for r in one.rows)
     ]
@@ -89,7 +89,7 @@ def _imbalance(phase: Phase, measured: list[Figures], splits: list[Split]) -> Ch
     return Check(key="imbalance", level="ok", message=message)
 
 
-def _late(measured: list[Figures]) -> Check:
+def _late(measured: list[MetricSums]) -> Check:
     count, figures = max(
         ((sum(r.late for r in one.rows), one) for one in measured), key=lambda p: p[0]
     )
@@ -104,7 +104,7 @@ def _late(measured: list[Figures]) -> Check:
     )
 
 
-def _unmatched(phase: Phase, measured: list[Figures]) -> Check:
+def _unmatched(phase: Phase, measured: list[MetricSums]) -> Check:
     events = max(sum(row.unmatched for row in one.rows) for one in measured)
     strays = (
         0
@@ -139,7 +139,7 @@ def _unmatched(phase: Phase, measured: list[Figures]) -> Check:
     )
 
 
-def _silent(measured: list[Figures]) -> Check:
+def _silent(measured: list[MetricSums]) -> Check:
     for figures in measured:
         for message in _silence(figures) if figures.definition.events else ():
             return Check(
@@ -152,7 +152,7 @@ def _silent(measured: list[Figures]) -> Check:
     return Check(key="silent", level="ok", message="No metric has gone silent.")
 
 
-def _silence(figures: Figures) -> Iterator[str]:
+def _silence(figures: MetricSums) -> Iterator[str]:
     by_showing = figures.definition.by_showing
     table, size, hits = (
         ("slot_tally", "lists", "earning") if by_showing else ("cell", "units", "nonzero")

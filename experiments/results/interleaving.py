@@ -11,12 +11,12 @@ from django.utils import timezone
 from allocation.policies.spec import settings_of
 from experiments import stats
 from experiments.core import sql
-from experiments.logs.touches import absorbed_until
+from experiments.logs.dirty import absorbed_until
 from experiments.models import Bucket, Phase, Result, Series
 from experiments.models.rankers import Interleaving
 from experiments.results import crossings, plans
 from experiments.results.computing import REST
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.preferences import headline_for, preference_of
 from experiments.results.ranker_shapes import Preference, Side
 from experiments.results.reading import phase_of_test
@@ -75,7 +75,7 @@ def judge(bucket: Bucket) -> None:
         question = [*_lists(bucket), series.definition, metric.lower_is_better]
         earlier = Interleaving.objects.filter(bucket=bucket, question=question).first()
         decided = msgspec.convert(earlier.data, Preference).decided if earlier else None
-        figures = Figures(metric, series, definition_of(series), series.closed_until, [], [])
+        figures = MetricSums(metric, series, definition_of(series), series.closed_until, [], [])
         plans.add_traffic(phase, figures, as_of)
         found = _measured(phase, bucket, figures, decided, now)
     rest = timedelta(seconds=REST * (time.monotonic() - began))
@@ -94,7 +94,7 @@ def _lists(bucket: Bucket) -> tuple[str, str]:
 
 
 def _measured(
-    phase: Phase, bucket: Bucket, figures: Figures, decided: Decided | None, now: datetime
+    phase: Phase, bucket: Bucket, figures: MetricSums, decided: Decided | None, now: datetime
 ) -> Preference:
     (a, b), series = _lists(bucket), figures.series
     params = {"series": series.pk, "closed": series.closed_until, "bucket": bucket.key}

@@ -17,7 +17,7 @@ from experiments import stats
 from experiments.core import sql
 from experiments.logs.definition import Kind
 from experiments.models import Bucket, Experiment, Metric, Phase, PolicyModel
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.luck_counts import ArmCounts, closed_impressions
 from experiments.results.splits import Split
 
@@ -25,11 +25,11 @@ from experiments.results.splits import Split
 class Due(NamedTuple):
     """A metric whose stored luck is missing or out of date."""
 
-    figures: Figures
+    figures: MetricSums
     basis: str
 
 
-def add_luck(phase: Phase, measured: list[Figures]) -> None:
+def add_luck(phase: Phase, measured: list[MetricSums]) -> None:
     """Fill in each `Figures.luck`. An estimate that is due is made at once, so none is missing.
 
     Rollouts and imports have none: they ask about the very model that was served.
@@ -50,12 +50,12 @@ def add_luck(phase: Phase, measured: list[Figures]) -> None:
                 _limit_against_even_splits(reward, bucket, rivals)
 
 
-def _reward_key(bucket: Bucket, measured: list[Figures]) -> str | None:
+def _reward_key(bucket: Bucket, measured: list[MetricSums]) -> str | None:
     primary = (one.metric.key for one in measured if one.metric.role == Metric.Role.PRIMARY)
     return bucket.policy.get("metric") or next(primary, None)
 
 
-def _reward_of(bucket: Bucket, measured: list[Figures]) -> Figures | None:
+def _reward_of(bucket: Bucket, measured: list[MetricSums]) -> MetricSums | None:
     """What the bucket learns from. While that is being rebuilt, another metric stands in for it."""
     key = _reward_key(bucket, measured)
     usable = [one for one in measured if one.definition.sticky or one.definition.by_showing]
@@ -65,7 +65,7 @@ def _reward_of(bucket: Bucket, measured: list[Figures]) -> Figures | None:
 class _Estimates:
     """One phase's stored estimates, and the sums behind new ones, each read at most once."""
 
-    def __init__(self, phase: Phase, measured: list[Figures]) -> None:
+    def __init__(self, phase: Phase, measured: list[MetricSums]) -> None:
         self.phase = phase
         self.measured = {one.metric.key: one for one in measured}
         self.stored = {(one.bucket, one.metric): one for one in phase.luck.all()}
@@ -76,7 +76,7 @@ class _Estimates:
             lambda key, reward: closed_impressions(self.measured[key], self.measured[reward])
         )
 
-    def fill(self, bucket: Bucket, reward: Figures) -> None:
+    def fill(self, bucket: Bucket, reward: MetricSums) -> None:
         due: dict[float, list[Due]] = defaultdict(list)
         for key, figures in self.measured.items():
             shown = self.impressions(key, reward.metric.key).get(bucket.key, 0.0)
@@ -99,7 +99,7 @@ class _Estimates:
                 )
 
     def _estimate(
-        self, bucket: Bucket, reward: Figures, metrics: list[Figures], horizon: float
+        self, bucket: Bucket, reward: MetricSums, metrics: list[MetricSums], horizon: float
     ) -> list[float]:
         learnt = self.counts(reward.metric.key)
         arms, counts = learnt.arms, [self.counts(one.metric.key) for one in metrics]
@@ -125,11 +125,13 @@ class _Estimates:
         ]
 
 
-def _rewarded(figures: Figures) -> int:
+def _rewarded(figures: MetricSums) -> int:
     return sum(row.nonzero for row in figures.rows if row.closed)
 
 
-def _in_own_units(figures: Figures, counts: ArmCounts, variance: float, relative: float) -> float:
+def _in_own_units(
+    figures: MetricSums, counts: ArmCounts, variance: float, relative: float
+) -> float:
     """From the luck of an impression's mean to the metric's. `relative` is the reward's."""
     if counts.attributed and figures.definition.kind != Kind.QUANTILE:
         return variance * counts.scale**2
@@ -140,13 +142,13 @@ def _in_own_units(figures: Figures, counts: ArmCounts, variance: float, relative
     return max(variance * counts.scale**2, relative * _level(figures) ** 2)
 
 
-def _pooled_split(figures: Figures, buckets: list[str]) -> Split:
+def _pooled_split(figures: MetricSums, buckets: list[str]) -> Split:
     """These buckets, with all epochs as one."""
     even = (1 / len(buckets),) * len(buckets)
     return Split("buckets", None, buckets, {row.epoch: even for row in figures.rows})
 
 
-def _level(figures: Figures) -> float:
+def _level(figures: MetricSums) -> float:
     """The metric's value, in the bucket where it is largest."""
     if not figures.rows:
         return 0.0
@@ -159,7 +161,7 @@ def _level(figures: Figures) -> float:
     return max(abs(one.mean or 0.0) for one in found)
 
 
-def _limit_against_even_splits(reward: Figures, bucket: Bucket, rivals: list[Bucket]) -> None:
+def _limit_against_even_splits(reward: MetricSums, bucket: Bucket, rivals: list[Bucket]) -> None:
     """Limit the reward's luck, for a bandit that is compared only with even splits of its arms."""
     if not reward.rows or not all(
         is_even_split_for(bucket.policy, rival.policy) and rival.recall == bucket.recall

@@ -11,7 +11,7 @@ from allocation.base.types import Floats
 from allocation.luck import Counts
 from experiments import stats
 from experiments.core import sql
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 
 # Only the items shown most are read, and of the showings only the latest.
 MOST_ITEMS, MOST_SHOWINGS = 5000, 10_000
@@ -57,7 +57,7 @@ class ArmCounts:
     attributed: bool = True
 
     @classmethod
-    def read(cls, figures: Figures) -> "ArmCounts":
+    def read(cls, figures: MetricSums) -> "ArmCounts":
         if figures.definition.sticky:
             return _by_unit(figures)
         return _by_slot(figures) if figures.definition.by_showing else cls([], 0.0, 1.0, False)
@@ -79,7 +79,7 @@ class ArmCounts:
         return shown
 
 
-def closed_impressions(figures: Figures, reward: Figures) -> dict[str, float]:
+def closed_impressions(figures: MetricSums, reward: MetricSums) -> dict[str, float]:
     """By bucket, the impressions whose windows have closed for this metric."""
     if not figures.definition.sticky:
         return {bucket: shown for bucket, shown, *_ in _closed_slots(reward, figures.closed_until)}
@@ -97,7 +97,7 @@ def _columns(rows: list[ArmSums], arms: list[str]) -> Floats:
     return sums
 
 
-def _by_unit(figures: Figures) -> ArmCounts:
+def _by_unit(figures: MetricSums) -> ArmCounts:
     """A ratio's denominators are counted in units of the average size."""
     counted = [row for row in figures.rows if row.n]
     rows = [row for row in counted if row.closed] or counted
@@ -110,11 +110,11 @@ def _by_unit(figures: Figures) -> ArmCounts:
     return ArmCounts(sums, cell.n * se**2)
 
 
-def _closed_slots(figures: Figures, until: datetime) -> list[tuple[str, float, float]]:
+def _closed_slots(figures: MetricSums, until: datetime) -> list[tuple[str, float, float]]:
     return sql.rows(_CLOSED_SLOTS, {"series": figures.series.pk, "closed": until})
 
 
-def _by_slot(figures: Figures) -> ArmCounts:
+def _by_slot(figures: MetricSums) -> ArmCounts:
     closed = _closed_slots(figures, figures.closed_until)
     total, denominator = (float(sum(getattr(row, s) for row in figures.rows)) for s in "yd")
     attributed = 2 * abs(sum(claimed for *_, claimed in closed)) >= abs(total)

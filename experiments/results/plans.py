@@ -8,9 +8,9 @@ import numpy as np
 
 from experiments import stats
 from experiments.core import sql
-from experiments.logs.touches import LATEST
+from experiments.logs.dirty import LATEST
 from experiments.models import Experiment, Metric, Phase
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.splits import Split
 from experiments.stats.boundary import USUAL_EFFECT
 from experiments.stats.timeline import STEPS
@@ -23,7 +23,7 @@ _BY_STEP = """
     FROM {table} WHERE series_id = %(series)s AND slice < %(closed)s GROUP BY 1, 2, 3"""
 
 
-def design_of(phase: Phase, figures: Figures) -> dict[str, Any]:
+def design_of(phase: Phase, figures: MetricSums) -> dict[str, Any]:
     """The arguments of `stats.compare` that all of one metric's comparisons share."""
     experiment, metric = phase.experiment, figures.metric
     method, planned = experiment.method, experiment.planned_units
@@ -54,7 +54,7 @@ def design_of(phase: Phase, figures: Figures) -> dict[str, Any]:
     }
 
 
-def add_traffic(phase: Phase, figures: Figures, as_of: datetime) -> None:
+def add_traffic(phase: Phase, figures: MetricSums, as_of: datetime) -> None:
     """Note how much of the run the closed windows cover, and when their traffic came."""
     definition, until = figures.definition, phase.ends_at or LATEST
     if definition.by_showing:
@@ -83,12 +83,12 @@ def add_traffic(phase: Phase, figures: Figures, as_of: datetime) -> None:
         figures.traffic.setdefault((bucket, arm), np.zeros(STEPS + 1))[step] = count
 
 
-def horizon_passed(design: dict[str, Any], figures: Figures, looked: bool) -> bool:
+def horizon_passed(design: dict[str, Any], figures: MetricSums, looked: bool) -> bool:
     """Whether a fixed horizon has come, whatever its progress is now said to be."""
     return design["method"] == "fixed_horizon" and (looked or figures.finished)
 
 
-def timelines(phase: Phase, figures: Figures, split: Split) -> list[stats.Timeline | None]:
+def timelines(phase: Phase, figures: MetricSums, split: Split) -> list[stats.Timeline | None]:
     """For each variant against the baseline, if the plan is by time."""
     if phase.planned_seconds is None:
         return [None] * len(split.keys[1:])
@@ -99,7 +99,7 @@ def timelines(phase: Phase, figures: Figures, split: Split) -> list[stats.Timeli
     return [stats.timeline_of(groups[0], variant, figures.elapsed) for variant in groups[1:]]
 
 
-def turning_points(phase: Phase, primary: Figures) -> list[datetime]:
+def turning_points(phase: Phase, primary: MetricSums) -> list[datetime]:
     """When the verdict can change by the clock alone: the end time, and the end of the plan."""
     planned = primary.planned_end and primary.definition.closes_at(primary.planned_end)
     return [] if phase.ended_at else [at for at in (phase.ends_at, planned) if at]

@@ -5,7 +5,7 @@ from django.db import transaction
 from experiments import stats
 from experiments.learning.publishing import publish
 from experiments.models import Bucket, Experiment, Phase, PolicyModel
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from experiments.results.plans import design_of
 from experiments.results.shapes import Comparison
 from experiments.results.splits import Split
@@ -14,7 +14,7 @@ from experiments.results.splits import Split
 def changed_retirements(
     phase: Phase,
     buckets: list[Bucket],
-    primary: Figures,
+    primary: MetricSums,
     splits: list[Split],
     comparisons: list[Comparison],
 ) -> list[tuple[Bucket, list[str]]]:

@@ -12,7 +12,7 @@ from experiments.learning.current import logged_as, policy_of
 from experiments.logs.definition import Kind
 from experiments.models import Bucket, Phase
 from experiments.results import counts
-from experiments.results.figures import Figures, Row
+from experiments.results.figures import MetricSums, SumsRow
 from experiments.results.plans import design_of
 from experiments.results.shapes import ArmResult, BucketResult, Counts
 from experiments.results.splits import Split
@@ -29,7 +29,7 @@ def bucket_table(
     phase: Phase,
     buckets: list[Bucket],
     arms: list[str],
-    measured: list[Figures],
+    measured: list[MetricSums],
     splits: list[Split],
 ) -> list[BucketResult]:
     """`arms` are the first ones in order, which are listed even if they have not been shown."""
@@ -66,8 +66,8 @@ def bucket_table(
     return results
 
 
-def _add_units(phase: Phase, result: BucketResult, display: Figures) -> None:
-    rows: dict[str, list[Row]] = defaultdict(list)
+def _add_units(phase: Phase, result: BucketResult, display: MetricSums) -> None:
+    rows: dict[str, list[SumsRow]] = defaultdict(list)
     for row in display.rows:
         if row.bucket == result.key:
             rows[row.arm].append(row)
@@ -76,7 +76,7 @@ def _add_units(phase: Phase, result: BucketResult, display: Figures) -> None:
         _measure(phase, arm, display, rows[arm.key] if phase.experiment.sticky else None)
 
 
-def _measure(phase: Phase, group: Counts, display: Figures, rows: list[Row] | None) -> None:
+def _measure(phase: Phase, group: Counts, display: MetricSums, rows: list[SumsRow] | None) -> None:
     """The interval is around the live CTR, and as much wider as repeat units make it."""
     group.units = None if rows is None else sum(row.units for row in rows)
     if group.ctr is None or group.clicks is None:
@@ -135,7 +135,9 @@ def _add_model_chances(result: BucketResult, beliefs: list[dict[str, Any]]) -> N
         arm.probability_best = chances.get(arm.key)
 
 
-def _add_chances(phase: Phase, results: list[BucketResult], primary: Figures, split: Split) -> None:
+def _add_chances(
+    phase: Phase, results: list[BucketResult], primary: MetricSums, split: Split
+) -> None:
     # Like a verdict, these would be a look at a test that allows none before its end.
     one_look = design_of(phase, primary)["method"] == "fixed_horizon"
     hidden = one_look and not phase.crossings.filter(metric=primary.metric.key).exists()

@@ -10,9 +10,17 @@ from django.db.models import F
 
 from experiments.core import sql
 from experiments.logs.definition import ORIGIN, Definition
+from experiments.logs.dirty import (
+    CHUNK,
+    LATEST,
+    DirtyUnits,
+    absorbed_until,
+    claim,
+    mark_dirty,
+    mark_dirty_from,
+)
 from experiments.logs.partitions import keep_still
 from experiments.logs.spans import logs_gone
-from experiments.logs.touches import CHUNK, LATEST, Touch, absorbed_until, claim, touch, touch_query
 from experiments.models import Phase, Series
 from experiments.rollup import by_exposure, by_showing, parking
 from experiments.rollup.attribution import Change
@@ -28,14 +36,14 @@ _BULK_SERIES = "SELECT DISTINCT series_id FROM touch WHERE phase_id = %(phase)s 
 Learn = Callable[[Phase, list[Change]], None]
 
 
-class Outcome(NamedTuple):
+class Absorbed(NamedTuple):
     phase: Phase
     # Whether some units changed, and whether others are waiting.
     changed: bool
     more: bool
 
 
-def roll_up(phase_id: int, now: datetime, learn: Learn) -> Outcome | None:
+def roll_up(phase_id: int, now: datetime, learn: Learn) -> Absorbed | None:
     """One lot of live work and some bulk work. None if another worker has the experiment."""
     outcome, sharing = _in_turn(phase_id, now, learn)
     if outcome and sharing:
@@ -49,7 +57,7 @@ def roll_up(phase_id: int, now: datetime, learn: Learn) -> Outcome | None:
 
 
 @transaction.atomic
-def _in_turn(phase_id: int, now: datetime, learn: Learn) -> tuple[Outcome | None, list[Defined]]:
+def _in_turn(phase_id: int, now: datetime, learn: Learn) -> tuple[Absorbed | None, list[Defined]]:
     """The work that needs the experiment to itself, and the series with lots that can share it.
 
     Claiming, recomputing and adding are one transaction, so a crash loses and doubles nothing.
@@ -81,12 +89,12 @@ def _in_turn(phase_id: int, now: datetime, learn: Learn) -> tuple[Outcome | None
     size = sum(len(one.units) for one in live)
     if busy:
         # A refresh or a cap may be waiting for these lots to finish.
-        touch(phase_id=phase_id)
-    outcome = Outcome(phase, bool(size or bulk), bulk or size >= limit)
+        mark_dirty(phase_id=phase_id)
+    outcome = Absorbed(phase, bool(size or bulk), bulk or size >= limit)
     return outcome, [pair for pair in busy if not pair[1].by_showing]
 
 
-def _without_logs(phase: Phase, now: datetime, learn: Learn) -> Outcome:
+def _without_logs(phase: Phase, now: datetime, learn: Learn) -> Absorbed:
     """The series stay as they are, but for units that leave them."""
     defined = [(series, definition_of(series)) for series in phase.series.all()]
     claimed = claim(phase.pk, now, limit=CHUNK)
@@ -94,7 +102,7 @@ def _without_logs(phase: Phase, now: datetime, learn: Learn) -> Outcome:
     _absorb(phase, defined, ready, learn)
     phase.series.update(next_close_at=None)
     mark_due(phase.pk, now)
-    return Outcome(phase, bool(ready), bool(claimed))
+    return Absorbed(phase, bool(ready), bool(claimed))
 
 
 @transaction.atomic
@@ -132,7 +140,12 @@ def mark_due(phase_id: int, now: datetime) -> None:
 
 
 def _absorb(
-    phase: Phase, defined: list[Defined], touches: list[Touch], learn: Learn, *, widen: bool = True
+    phase: Phase,
+    defined: list[Defined],
+    touches: list[DirtyUnits],
+    learn: Learn,
+    *,
+    widen: bool = True,
 ) -> None:
     shared: Scope | None = None
     for series, definition in defined:
@@ -154,7 +167,7 @@ def _absorb(
             series.save(update_fields=["heavy_units"])
 
 
-def _earliest(touches: Iterable[Touch]) -> dict[str, datetime]:
+def _earliest(touches: Iterable[DirtyUnits]) -> dict[str, datetime]:
     since: dict[str, datetime] = {}
     for one in sorted(touches, key=lambda one: one.since, reverse=True):
         since |= dict.fromkeys(one.units, one.since)
@@ -162,15 +175,15 @@ def _earliest(touches: Iterable[Touch]) -> dict[str, datetime]:
 
 
 def _without_heavy_units(
-    phase: Phase, defined: list[Defined], touches: list[Touch], now: datetime
-) -> list[Touch]:
+    phase: Phase, defined: list[Defined], touches: list[DirtyUnits], now: datetime
+) -> list[DirtyUnits]:
     """A unit with very many events is recomputed every few seconds, not at each of them."""
     heavy = {unit for series, _ in defined for unit in series.heavy_units}
     due = now + HEAVY_PAUSE - (now - ORIGIN) % HEAVY_PAUSE
     kept = []
     for one in touches:
         if heavy and one.due is None and (waiting := heavy.intersection(one.units)):
-            touch(
+            mark_dirty(
                 sorted(waiting),
                 phase_id=phase.pk,
                 series_id=one.series_id,
@@ -191,7 +204,7 @@ def _close_windows(phase: Phase, defined: list[Defined], now: datetime) -> int:
     for series, definition in defined:
         until = definition.counted_until(phase, absorbed)
         if definition.by_showing and until > series.closed_until:
-            touched += touch_query(
+            touched += mark_dirty_from(
                 "SELECT DISTINCT unit FROM showing "
                 "WHERE series_id = %(series)s AND at >= %(from)s AND at < %(until)s "
                 "AND miss = 0",

@@ -41,7 +41,7 @@ class Showing(Struct, gc=False):
 Change = tuple[Showing | None, Showing | None]
 
 
-class Event(NamedTuple):
+class UnitEvent(NamedTuple):
     at: datetime
     seq: int
     name: str
@@ -54,7 +54,7 @@ class Event(NamedTuple):
     items: list[str] | None
 
 
-class History:
+class UnitHistory:
     """A unit's showings in order of time, each with the id of the decision behind it."""
 
     def __init__(self, showings: Iterable[tuple[Showing, str | None]], window: timedelta) -> None:
@@ -66,7 +66,7 @@ class History:
             self.showings.append(showing)
             self.by_decision.setdefault(decision_id, []).append(showing)
 
-    def find(self, event: Event, *, sticky: bool) -> Showing | Miss:
+    def find(self, event: UnitEvent, *, sticky: bool) -> Showing | Miss:
         """The named decision, or else the latest open showing of the event's item or arm."""
         if event.decision_id:
             return self._named(event, event.decision_id)
@@ -83,7 +83,7 @@ class History:
                     missed = Miss.LATE
         return missed
 
-    def _named(self, event: Event, decision_id: str) -> Showing | Miss:
+    def _named(self, event: UnitEvent, decision_id: str) -> Showing | Miss:
         showings = self.by_decision.get(decision_id, [])
         key = event.item or event.arm
         listing = [showing for showing in showings if key in showing.items] or showings
@@ -104,7 +104,7 @@ class History:
 
 
 def listing_of(
-    event: Event, unit: str, bucket: str, arm: str, decisions: History
+    event: UnitEvent, unit: str, bucket: str, arm: str, decisions: UnitHistory
 ) -> Showing | None:
     """An impression event as a showing. Per request, it must follow one of the unit's decisions."""
     items = event.items if event.items is not None else [event.item] if event.item else None
@@ -132,8 +132,8 @@ def listing_of(
 
 
 def credit(
-    definition: Definition, history: History, events: list[Event]
-) -> list[tuple[Event, Miss]]:
+    definition: Definition, history: UnitHistory, events: list[UnitEvent]
+) -> list[tuple[UnitEvent, Miss]]:
     """Add what each event earned to its showing, and return the events that missed."""
     misses = []
     opened: set[tuple[int, int | None]] = set()
@@ -162,7 +162,7 @@ def credit(
     return misses
 
 
-def _slot(definition: Definition, showing: Showing, event: Event) -> int | None:
+def _slot(definition: Definition, showing: Showing, event: UnitEvent) -> int | None:
     items = showing.items
     for key in (event.item, event.arm):
         if key is not None and key in items:

@@ -5,8 +5,8 @@ from typing import Any
 
 from experiments.core import sql
 from experiments.logs.definition import COVARIATE_DAYS, ORIGIN, Definition, Kind
+from experiments.logs.dirty import EARLIEST, LATEST
 from experiments.logs.event_sql import EventSql
-from experiments.logs.touches import EARLIEST, LATEST
 from experiments.models import Phase, Series
 from experiments.rollup.scope import SCOPE, Scope
 from experiments.rollup.sums import store_units

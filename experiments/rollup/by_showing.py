@@ -9,11 +9,18 @@ from allocation.base.diversity import entropy, list_distance
 from experiments.catalogue.arms import categories_of, described
 from experiments.core import sql
 from experiments.logs.definition import ORIGIN, Definition, Kind
+from experiments.logs.dirty import LATEST
 from experiments.logs.event_sql import EventSql
-from experiments.logs.touches import LATEST
 from experiments.models import Phase, Series
 from experiments.rollup import tallies
-from experiments.rollup.attribution import Change, Event, History, Showing, credit, listing_of
+from experiments.rollup.attribution import (
+    Change,
+    Showing,
+    UnitEvent,
+    UnitHistory,
+    credit,
+    listing_of,
+)
 from experiments.rollup.scope import SCOPE, Scope, Standing
 from experiments.rollup.sums import HEAVY_EVENTS, store_units
 
@@ -93,14 +100,14 @@ def _stored(units: list[Unit], params: sql.Params) -> dict[tuple[str, int], Show
 
 def _logs(
     definition: Definition, phase: Phase, units: list[Unit], params: sql.Params
-) -> tuple[dict[str, list[tuple[Showing, str]]], dict[str, list[Event]]]:
+) -> tuple[dict[str, list[tuple[Showing, str]]], dict[str, list[UnitEvent]]]:
     """Enough of each unit's past to attribute every event since one window before the change."""
     wanted = [{"id": id_, "unit": u.unit, "since": u.since} for u in units for id_ in u.ids]
     events_query, decisions_query, own = log_queries(definition, phase, _WANTED)
     params = {**params, **own, "wanted": sql.as_json(wanted)}
     events = defaultdict(list)
     for row in sql.rows(events_query, params):
-        events[row[0]].append(Event._make(row[1:]))
+        events[row[0]].append(UnitEvent._make(row[1:]))
     decisions = defaultdict(list)
     for row in [] if definition.sticky else sql.rows(decisions_query, params):
         decisions[row[0]].append(decision_of(row))
@@ -141,15 +148,18 @@ def decision_of(row: tuple[Any, ...]) -> tuple[Showing, str]:
 
 
 def showings_of(
-    definition: Definition, unit: Unit, decisions: list[tuple[Showing, str]], events: list[Event]
+    definition: Definition,
+    unit: Unit,
+    decisions: list[tuple[Showing, str]],
+    events: list[UnitEvent],
 ) -> Iterable[Showing]:
     # What a unit did long before it was enrolled is not even a miss.
     oldest = max(unit.since, unit.exposed_at) - definition.window
     if not events and not definition.impression_event:
         return [showing for showing, _ in decisions if showing.at >= oldest]
-    history = History(decisions, definition.window)
+    history = UnitHistory(decisions, definition.window)
     if definition.impression_event:
-        history = History(_listings(definition, unit, history, events), definition.window)
+        history = UnitHistory(_listings(definition, unit, history, events), definition.window)
     misses = [
         Showing(unit.unit, event.at, -event.seq, unit.bucket, "", [], miss=int(miss))
         for event, miss in credit(definition, history, events)
@@ -158,7 +168,7 @@ def showings_of(
 
 
 def _listings(
-    definition: Definition, unit: Unit, decisions: History, events: list[Event]
+    definition: Definition, unit: Unit, decisions: UnitHistory, events: list[UnitEvent]
 ) -> Iterator[tuple[Showing, str | None]]:
     for event in events:
         if event.name == definition.impression_event and event.at >= unit.exposed_at:

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 
 from experiments.core import sql
-from experiments.logs.touches import CHUNK, Touch, claim, touch
+from experiments.logs.dirty import CHUNK, DirtyUnits, claim, mark_dirty
 from experiments.models import Experiment, Phase
 from experiments.rollup.scope import alias_groups
 
@@ -18,7 +18,7 @@ def dispatch(now: datetime) -> bool:
     if not claimed:
         return False
     sql.use_indexes()
-    groups: dict[tuple[int, int | None], list[Touch]] = defaultdict(list)
+    groups: dict[tuple[int, int | None], list[DirtyUnits]] = defaultdict(list)
     for one in claimed:
         groups[one.project_id or 0, one.experiment_id].append(one)
     for (project_id, experiment_id), touches in groups.items():
@@ -26,7 +26,7 @@ def dispatch(now: datetime) -> bool:
     return sum(len(one.units) for one in claimed) >= CHUNK
 
 
-def _pass_on(project_id: int, experiment_id: int | None, touches: list[Touch]) -> None:
+def _pass_on(project_id: int, experiment_id: int | None, touches: list[DirtyUnits]) -> None:
     """A unit that enrols after this has looked is touched by its own exposure."""
     phases = Phase.objects.filter(experiment__project_id=project_id, measuring=True)
     if experiment_id is not None:
@@ -45,7 +45,7 @@ def _pass_on(project_id: int, experiment_id: int | None, touches: list[Touch]) -
         {"units": sql.as_array(sorted(ids)), "phases": list(owners)},
     )
     for phase_id, enrolled in found:
-        touch(enrolled, phase_id=phase_id, since=since, created_at=created_at)
+        mark_dirty(enrolled, phase_id=phase_id, since=since, created_at=created_at)
     if experiment_id in owners.values():
         entered = {
             unit for pk, enrolled in found if owners[pk] == experiment_id for unit in enrolled
@@ -57,4 +57,4 @@ def _pass_on(project_id: int, experiment_id: int | None, touches: list[Touch]) -
                 {"experiment": experiment_id, "units": sql.as_array(strays)},
             )
             for pk in [pk for pk, owner in owners.items() if owner == experiment_id]:
-                touch(phase_id=pk)
+                mark_dirty(phase_id=pk)

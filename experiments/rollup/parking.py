@@ -2,8 +2,8 @@
 
 from experiments.core import sql
 from experiments.logs.definition import Definition
+from experiments.logs.dirty import LATEST, DirtyUnits, mark_dirty
 from experiments.logs.spans import logs_gone
-from experiments.logs.touches import LATEST, Touch, touch
 from experiments.models import Phase, Result
 from experiments.rollup.scope import SCOPE, Standing, scope_of
 from experiments.rollup.series import is_current
@@ -15,7 +15,7 @@ WAITING = (
 _PARKED = {"parked": LATEST}
 
 
-def park(phase: Phase, touches: list[Touch]) -> list[Touch]:
+def park(phase: Phase, touches: list[DirtyUnits]) -> list[DirtyUnits]:
     """Put aside all that reads the logs, and return the rest: units that are now left out."""
     ready = []
     for one in touches:
@@ -28,12 +28,12 @@ def park(phase: Phase, touches: list[Touch]) -> list[Touch]:
         if standings == {Standing.EXCLUDED} or one.since == LATEST:
             ready.append(one)
         elif standings:
-            touch(
+            mark_dirty(
                 one.units, phase_id=phase.pk, series_id=one.series_id, since=one.since, due=LATEST
             )
     params = {"phase": phase.pk} | _PARKED
     if _is_behind(phase) and phase.pk not in parked_phases():
-        touch(phase_id=phase.pk, due=LATEST)
+        mark_dirty(phase_id=phase.pk, due=LATEST)
     # As `failed`, they keep the message on the results.
     if sql.execute(
         """UPDATE touch SET due = %(parked)s, failed = true

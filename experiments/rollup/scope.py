@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from experiments.core import sql
-from experiments.logs.touches import LATEST
+from experiments.logs.dirty import LATEST
 from experiments.models import Exclusion, Phase
 from manyarms_sdk.targeting import compile_rule
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from experiments.core import sql
 from experiments.logs.definition import Definition
-from experiments.logs.touches import CHUNK, EARLIEST, touch, touch_query
+from experiments.logs.dirty import CHUNK, EARLIEST, mark_dirty, mark_dirty_from
 from experiments.models import Crossing, Experiment, Phase, PolicyModel, Series
 from experiments.rollup import caps
 
@@ -93,7 +93,7 @@ def _refresh_if_due(phase: Phase, series: Series, definition: Definition, now: d
 def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
     # One pass at a time, since its lots are worked on side by side.
     sql.execute("DELETE FROM touch WHERE series_id = %(series)s AND bulk", {"series": series.pk})
-    return touch_query(
+    return mark_dirty_from(
         "SELECT unit FROM exposure WHERE phase_id + 0 = %(phase)s",
         {"phase": phase.pk},
         series_id=series.pk,
@@ -106,7 +106,7 @@ def _touch_all(phase: Phase, series: Series, definition: Definition) -> int:
 def wake(phases: QuerySet[Phase]) -> None:
     """Have these phases' series and results looked at again."""
     for pk in phases.values_list("pk", flat=True):
-        touch(phase_id=pk)
+        mark_dirty(phase_id=pk)
 
 
 def rebuild(experiment: Experiment) -> None:
@@ -144,7 +144,7 @@ def recount(phases: QuerySet[Phase], units: list[str] | None = None) -> None:
         ]
         for pk in changed:
             # With a time, since a bot's many events would otherwise make it wait.
-            touch(units, phase_id=pk, due=timezone.now())
+            mark_dirty(units, phase_id=pk, due=timezone.now())
     # By the clock that stamps touches, and after them: results as of then have taken them in.
     now = Func(function="clock_timestamp", output_field=DateTimeField())
     Phase.objects.filter(pk__in=changed).update(recounted_at=now, recounting=True)

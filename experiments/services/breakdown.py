@@ -15,7 +15,7 @@ from experiments.core.jobs import Progress, job_start
 from experiments.logs.definition import Definition, Kind
 from experiments.models import Experiment, Job
 from experiments.results.comparisons import compare_split, shaped
-from experiments.results.figures import Figures, Row
+from experiments.results.figures import MetricSums, SumsRow
 from experiments.results.plans import design_of
 from experiments.results.reading import phase_of_test, results_of
 from experiments.results.shapes import Segment
@@ -76,15 +76,16 @@ def run(job: Job, progress: Progress) -> Breakdown:
     metric, definition = experiment.metrics.get(key=spec.metric), definition_of(series)
     if definition != Definition.of(metric, experiment):
         raise Conflict("metric", "It has been changed, and not yet computed again.")
-    whole = Figures(
+    whole = MetricSums(
         metric, series, definition, definition.closed_until(phase, timezone.now()), [], []
     )
+    whole.luck = dict(phase.luck.filter(metric=metric.key).values_list("bucket", "variance"))
     params = {"series": series.pk, "phase": phase.pk, "closed": whole.closed_until}
     params |= {"zone": experiment.project.time_zone}
     params |= {f"by{i}": name for i, name in enumerate(spec.by)}
     units = _units(spec.by)
     progress(0.1)
-    rows: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    rows: dict[tuple[Any, ...], list[SumsRow]] = defaultdict(list)
     bins: dict[tuple[Any, ...], list[tuple[Any, ...]]] = defaultdict(list)
     with sql.snapshot():
         sizes = sql.rows(
@@ -97,7 +98,7 @@ def run(job: Job, progress: Progress) -> Breakdown:
             WHERE to_jsonb(segment) IN (SELECT jsonb_array_elements(%(kept)s))) u"""
         progress(0.5)
         for segment, *row in sql.rows(_SUMS.format(units=kept), params):
-            rows[tuple(segment)].append(Row._make(row))
+            rows[tuple(segment)].append(SumsRow._make(row))
         if definition.kind == Kind.QUANTILE:
             for segment, *row in sql.rows(_BINS.format(units=kept), params):
                 bins[tuple(segment)].append(tuple(row))

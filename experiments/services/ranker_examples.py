@@ -10,7 +10,7 @@ from experiments.core import sql
 from experiments.core.errors import Conflict
 from experiments.learning.current import logged_as
 from experiments.learning.per_request import slot_rewards
-from experiments.logs.touches import EARLIEST
+from experiments.logs.dirty import EARLIEST
 from experiments.models import Bucket, Series
 from experiments.services.ranker_targets import Target
 

@@ -13,7 +13,7 @@ from experiments.core import jobs
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Conflict, Refused
 from experiments.learning.publishing import SERVING_STATES
-from experiments.logs.touches import EARLIEST
+from experiments.logs.dirty import EARLIEST
 from experiments.models import Bucket, Job
 from experiments.models.rankers import RankerVersion
 from experiments.results.ranker_shapes import Layers

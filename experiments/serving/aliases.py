@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from experiments.core import sql
-from experiments.logs import touches
+from experiments.logs.appending import appending
 from experiments.serving.database import Connection
 from experiments.serving.http import Refusal
 from manyarms_sdk import limits
@@ -12,12 +12,13 @@ _MEMBERS = """
 SELECT unit, root FROM alias WHERE project_id = %(project)s AND root = ANY(ARRAY(
     SELECT root FROM alias WHERE project_id = %(project)s AND unit IN (%(unit)s, %(previous)s)))"""
 
-_MERGE = """
-WITH merged AS (
-    INSERT INTO alias (project_id, unit, root) SELECT %(project)s, unnest(%(ids)s::text[]), %(root)s
-    ON CONFLICT (project_id, unit) DO UPDATE SET root = excluded.root
-    WHERE alias.root <> excluded.root)
-INSERT INTO touch (project_id, since, units) VALUES (%(project)s, %(since)s, %(ids)s::text[])"""
+# Every member is written, so that all are recomputed.
+_MERGE = appending(
+    "alias",
+    "project_id, unit, root",
+    """SELECT %(project)s, unnest(%(ids)s::text[]), %(root)s
+    ON CONFLICT (project_id, unit) DO UPDATE SET root = excluded.root""",
+)
 
 
 class Alias(NamedTuple):
@@ -45,6 +46,6 @@ async def _merge(connection: Connection, alias: Alias) -> list[str] | Refusal:
     if len(ids) > limits.MAX_ALIASES:
         message = f"would make {len(ids)} ids one unit, and the most is {limits.MAX_ALIASES}"
         return Refusal(409, "previous", message)
-    params = {"project": alias.project, "ids": ids, "root": root, "since": touches.EARLIEST}
-    await connection.execute(_MERGE, params)
+    params = {"project": alias.project, "ids": ids, "root": root}
+    await connection.execute(f"WITH {_MERGE} SELECT", params)
     return ids

@@ -10,9 +10,9 @@ from experiments.serving import ofrep
 from experiments.serving.bodies import Bodies
 from experiments.serving.callers import PREFLIGHT, Gate, cors
 from experiments.serving.handlers import Handlers, Request
-from experiments.serving.http import Application, Receive, Refusal, Reply, Send, Unavailable
+from experiments.serving.http import Application, HttpReply, Receive, Refusal, Send, Unavailable
 from experiments.serving.routes import Route, route_of
-from experiments.serving.snapshot import Snapshot
+from experiments.serving.snapshot import ConfigSnapshot
 from experiments.serving.watcher import Watcher
 from manyarms_sdk import limits
 from manyarms_sdk.decoding import Invalid
@@ -28,7 +28,7 @@ class FastPath:
     def __init__(self, django: Application, observe: Observer = lambda *_: None) -> None:
         self.django = django
         self.observe = observe
-        self.snapshot = Snapshot()
+        self.snapshot = ConfigSnapshot()
         self.watcher = Watcher(self.snapshot)
         self.gate = Gate(self.watcher)
         self.handlers = Handlers(self.watcher)
@@ -64,11 +64,11 @@ class FastPath:
         await self.watcher.stop()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _health(self, method: str) -> Reply:
+    async def _health(self, method: str) -> HttpReply:
         if method not in ("GET", "HEAD"):
             return _wrong_method("GET").as_problem()
         if self.watcher.loaded and await self.watcher.hear():
-            return Reply(b"ok\n", headers=[(b"content-type", b"text/plain")])
+            return HttpReply(b"ok\n", headers=[(b"content-type", b"text/plain")])
         return Unavailable("The database did not respond.").as_problem()
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,7 +81,7 @@ class FastPath:
         reads = scope.get("method") in ("GET", "HEAD", "OPTIONS")
         await self.django(scope, receive, send if reads else send_once_served)
 
-    async def _serve(self, route: Route, scope: Scope, receive: Receive) -> Reply:
+    async def _serve(self, route: Route, scope: Scope, receive: Receive) -> HttpReply:
         headers, path = dict(scope["headers"]), scope["path"]
         origin = headers.get(b"origin") if route.public else None
         try:
@@ -90,7 +90,7 @@ class FastPath:
             elif scope["method"] == "OPTIONS" and origin:
                 if origin not in self.snapshot.origins:
                     await self.watcher.catch_up()
-                reply = Reply(b"", 204, PREFLIGHT)
+                reply = HttpReply(b"", 204, PREFLIGHT)
             else:
                 raise _wrong_method(route.method)
         except Exception as error:
@@ -103,7 +103,7 @@ class FastPath:
 
     async def _handle(
         self, route: Route, scope: Scope, headers: dict[bytes, bytes], receive: Receive
-    ) -> Reply:
+    ) -> HttpReply:
         if not self.watcher.loaded:
             raise Unavailable("The server is starting.")
         key = await self.gate.admit(scope, headers, public=route.public)

@@ -16,7 +16,7 @@ from manyarms_sdk.config import (
 HELD_OUT, EXPOSED = "held_out", "exposed"
 
 
-class Holdout(Struct, frozen=True):
+class RunningHoldout(Struct, frozen=True):
     """A project's running holdout, and where its units are recorded."""
 
     experiment_id: int
@@ -42,17 +42,17 @@ def config_of(experiment: Experiment) -> ExperimentConfig:
     return with_holdout(own_config(experiment), holdout if covered else None)
 
 
-def with_holdout(config: ExperimentConfig, holdout: Holdout | None) -> ExperimentConfig:
+def with_holdout(config: ExperimentConfig, holdout: RunningHoldout | None) -> ExperimentConfig:
     return structs.replace(config, holdout=holdout.config) if holdout else config
 
 
-def holdout_of(experiment: Experiment) -> Holdout | None:
+def holdout_of(experiment: Experiment) -> RunningHoldout | None:
     phase = experiment.phase
     if experiment.state != Experiment.State.RUNNING or phase is None or phase.epoch is None:
         return None
     bucket = phase.epoch.buckets[0]
     config = HoldoutConfig(experiment.salt, bucket["weights"].get(HELD_OUT, 0.0))
-    return Holdout(experiment.pk, phase.pk, phase.epoch.pk, bucket["key"], config)
+    return RunningHoldout(experiment.pk, phase.pk, phase.epoch.pk, bucket["key"], config)
 
 
 def own_config(experiment: Experiment) -> ExperimentConfig:

@@ -7,14 +7,12 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
-from typing import Any
 
 import psycopg
 from django.db import connection as django_connection
 
 from experiments.core.sql import KEEPALIVES
-
-Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+from experiments.logs.appending import Connection as Connection
 
 # Every statement here probes an index, however small the planner believes a table to be.
 _SETTINGS = """
@@ -70,7 +68,7 @@ async def until_readable(connection: Connection, wake: asyncio.Event, seconds: f
         wake.clear()
 
 
-class Link:
+class LazyConnection:
     """One connection, opened on first use and again after it is lost."""
 
     def __init__(self) -> None:

@@ -12,10 +12,10 @@ from allocation.recall.channels import Reader as Profile
 from experiments.logs import decision_ids
 from experiments.serving import offers
 from experiments.serving.adopting import adopt
-from experiments.serving.decision_log import Decision, Reader, read_histories, write_decisions
+from experiments.serving.decision_log import DecisionRow, Reader, read_histories, write_decisions
 from experiments.serving.enrolling import Answer
+from experiments.serving.group_commit import GroupCommit
 from experiments.serving.http import Refusal, encode
-from experiments.serving.lanes import Lane
 from experiments.serving.offers import Offer
 from experiments.serving.snapshot import Served
 from experiments.serving.trails import Trail, read_trails
@@ -26,11 +26,11 @@ _ROW_BYTES = 200
 
 class Decisions:
     def __init__(self) -> None:
-        self.log = Lane(write_decisions)
-        self.histories = Lane(read_histories)
-        self.trails = Lane(read_trails)
-        self.adoptions = Lane(adopt)
-        self.lanes = (self.log, self.histories, self.trails, self.adoptions)
+        self.log = GroupCommit(write_decisions)
+        self.histories = GroupCommit(read_histories)
+        self.trails = GroupCommit(read_trails)
+        self.adoptions = GroupCommit(adopt)
+        self.writers = (self.log, self.histories, self.trails, self.adoptions)
 
     async def decide(
         self, served: Served, request: wire.DecideRequest, answer: Answer, *, trusted: bool
@@ -82,7 +82,7 @@ class Decisions:
         if slots and logged_bucket is not None and bucket is not None:
             decision_id = decision_ids.new(now, served.id)
             context = request.context if slate.context is None else slate.context
-            row = Decision(
+            row = DecisionRow(
                 decision_id,
                 served.phase_id,
                 now,

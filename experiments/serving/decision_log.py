@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from allocation import Seen
+from experiments.logs.appending import appending
 from experiments.serving.database import Connection
 from experiments.serving.exposure_log import ids_of
 from experiments.serving.http import encode
@@ -15,7 +16,7 @@ from experiments.serving.http import encode
 HISTORY = 1000
 
 
-class Decision(Struct, gc=False):
+class DecisionRow(Struct, gc=False):
     id: str
     phase: int
     at: float
@@ -37,18 +38,16 @@ class Reader(Struct, gc=False):
     names: list[str]
 
 
-_WRITE = """
-WITH added AS (
-    INSERT INTO decision (id, phase_id, at, model_version, unit, bucket, arms, probabilities,
-                          candidates, context, sources)
-    SELECT id, phase, to_timestamp(at), version, unit, bucket, arms, probabilities,
+_ADD = appending(
+    "decision",
+    """id, phase_id, at, model_version, unit, bucket, arms, probabilities, candidates, context,
+    sources""",
+    """SELECT id, phase, to_timestamp(at), version, unit, bucket, arms, probabilities,
         candidates, context, sources
     FROM json_to_recordset(%(rows)s::json) AS d(
         id uuid, phase bigint, at float8, version bigint, unit text, bucket text, arms text[],
-        probabilities float8[], candidates json, context json, sources text[])
-    RETURNING phase_id, at, unit)
-INSERT INTO touch (phase_id, since, units)
-SELECT phase_id, min(at), array_agg(DISTINCT unit) FROM added GROUP BY 1"""
+        probabilities float8[], candidates json, context json, sources text[])""",
+)
 
 READERS = """ROWS FROM (json_to_recordset(%(rows)s::json) AS (
         unit text COLLATE "C", project bigint, experiment bigint, phases bigint[], names text[]))
@@ -70,8 +69,8 @@ FROM {READERS}
 ORDER BY r.place"""
 
 
-async def write_decisions(connection: Connection, decisions: list[Decision]) -> list[None]:
-    await connection.execute(_WRITE, {"rows": encode(decisions).decode()})
+async def write_decisions(connection: Connection, decisions: list[DecisionRow]) -> list[None]:
+    await connection.execute(f"WITH {_ADD} SELECT", {"rows": encode(decisions).decode()})
     return [None] * len(decisions)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Raw, structs
 
 from experiments.models import Phase
-from experiments.serving.configs import EXPOSED, HELD_OUT, Holdout
-from experiments.serving.exposure_log import Exposure, settle_exposures
+from experiments.serving.configs import EXPOSED, HELD_OUT, RunningHoldout
+from experiments.serving.exposure_log import ExposureRow, settle_exposures
+from experiments.serving.group_commit import GroupCommit
 from experiments.serving.http import Refusal, encode
-from experiments.serving.lanes import Lane
 from experiments.serving.snapshot import Served
 from manyarms_sdk import limits
 from manyarms_sdk.enrolment import Outcome, Plan
@@ -24,12 +24,12 @@ Answer = tuple[Assignment, str | None]
 
 class Enrolments:
     def __init__(self) -> None:
-        self.lane = Lane(settle_exposures)
+        self.exposures = GroupCommit(settle_exposures)
 
     async def answer(
         self,
         experiments: list[Served],
-        holdout: Holdout | None,
+        holdout: RunningHoldout | None,
         unit: str,
         attributes: dict[str, Any] | None,
         enrol: bool,
@@ -60,7 +60,7 @@ class Enrolments:
             rows = [
                 _row(experiments[i], outcomes[i], unit, stored_attributes, enrol) for i in asked
             ]
-            found = await self.lane.submit(rows, size * len(rows))
+            found = await self.exposures.submit(rows, size * len(rows))
             for index, row, stored in zip(asked, rows, found, strict=True):
                 if stored is row:
                     answers[index] = outcomes[index].assignment, row.bucket
@@ -73,10 +73,10 @@ class Enrolments:
     ) -> None:
         """A rollout also reaches the test's own units, though they may no longer match."""
         rows = [
-            Exposure(unit, served.test_phase_id, None if served.local else served.project_id)
+            ExposureRow(unit, served.test_phase_id, None if served.local else served.project_id)
             for served in experiments.values()
         ]
-        found = await self.lane.submit(rows, _ROW_BYTES * len(rows))
+        found = await self.exposures.submit(rows, _ROW_BYTES * len(rows))
         for (index, served), stored in zip(experiments.items(), found, strict=True):
             if stored:
                 outcomes[index] = served.plan.draw(unit, targeted=True)
@@ -85,13 +85,13 @@ class Enrolments:
         self,
         experiments: dict[int, Served],
         outcomes: list[Outcome],
-        row: Exposure,
+        row: ExposureRow,
         enrol: bool,
         size: int,
     ) -> None:
         """The holdout is settled first, so that a held-out visitor stays so after signing in."""
         asked = row if enrol else structs.replace(row, epoch=None)
-        (stored,) = await self.lane.submit([asked], size)
+        (stored,) = await self.exposures.submit([asked], size)
         for index, served in experiments.items():
             # A local experiment must agree with the SDKs, which have only the hash.
             standing = row if served.local or stored is None else stored
@@ -100,13 +100,13 @@ class Enrolments:
 
 
 def holdout_row(
-    holdout: Holdout, project_id: int, unit: str, attributes: Raw | None = None
-) -> Exposure:
+    holdout: RunningHoldout, project_id: int, unit: str, attributes: Raw | None = None
+) -> ExposureRow:
     share = holdout.config.share
     held = draw("holdout", holdout.config.salt, unit) < share
     arm, probability = (HELD_OUT, share) if held else (EXPOSED, 1 - share)
     where = (holdout.phase_id, project_id, holdout.epoch_id, holdout.bucket)
-    return Exposure(unit, *where, arm, probability, attributes)
+    return ExposureRow(unit, *where, arm, probability, attributes)
 
 
 def rollout_bucket(moved: bool) -> str:
@@ -115,19 +115,19 @@ def rollout_bucket(moved: bool) -> str:
 
 def _row(
     served: Served, outcome: Outcome, unit: str, attributes: Raw | None, enrol: bool
-) -> Exposure:
+) -> ExposureRow:
     drawn, project = outcome.assignment, None if served.local else served.project_id
     arm = drawn.arm if served.sticky else ""
     if not (enrol and outcome.report) or arm is None or drawn.bucket is None:
-        return Exposure(unit, served.phase_id, project)
+        return ExposureRow(unit, served.phase_id, project)
     bucket = drawn.bucket if drawn.enrolled else rollout_bucket(outcome.moved)
     epoch = served.plan.config.epoch
-    return Exposure(
+    return ExposureRow(
         unit, served.phase_id, project, epoch, bucket, arm, drawn.probability, attributes
     )
 
 
-def _answer(served: Served, outcome: Outcome, stored: Exposure | None) -> Answer:
+def _answer(served: Served, outcome: Outcome, stored: ExposureRow | None) -> Answer:
     plan = served.plan
     if stored is None:
         if outcome.report and served.sticky and outcome.assignment.arm is None:
@@ -137,7 +137,7 @@ def _answer(served: Served, outcome: Outcome, stored: Exposure | None) -> Answer
     return stored_answer(plan, stored)
 
 
-def stored_answer(plan: Plan, stored: Exposure) -> Answer:
+def stored_answer(plan: Plan, stored: ExposureRow) -> Answer:
     """What a unit gets that has an exposure in the phase that is being served."""
     if (rollout := plan.config.rollout) is None:
         return plan.stored(stored.bucket, stored.arm or None, stored.probability), stored.bucket

@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from experiments.core import sql
+from experiments.logs.appending import copy, copy_events
 from experiments.serving.database import Connection
 from experiments.serving.intake import COLUMNS, Intake
 
@@ -25,7 +25,7 @@ async def write_events(connection: Connection, intakes: list[Intake]) -> list[in
     if len(offered) == len(keys) >= _OPTIMISTIC_KEYS:
         with suppress(psycopg.errors.UniqueViolation):
             async with connection.transaction():
-                await _copy(connection, "event_key (key)", keys)
+                await copy(connection, "event_key (key)", keys)
                 return await _write(connection, intakes)
     async with connection.transaction():
         fresh = await _claim(connection, keys) if keys else set()
@@ -59,30 +59,20 @@ def _only_fresh(intake: Intake, fresh: set[str]) -> Intake:
 
 async def _write(connection: Connection, intakes: list[Intake]) -> list[int]:
     if lines := list(chain.from_iterable(intake.lines for intake in intakes)):
-        await _copy(connection, f"event ({COLUMNS})", lines)
-        await connection.cursor().executemany(
-            "INSERT INTO touch (project_id, experiment_id, since, units) "
-            "VALUES (%s, %s, %s, %s::text[])",
-            _touches(intakes),
-        )
+        await copy_events(connection, COLUMNS, lines, _groups(intakes))
     return [len(intake.lines) for intake in intakes]
 
 
-async def _copy(connection: Connection, table: str, lines: list[str]) -> None:
-    async with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-        await copy.write("\n".join(lines) + "\n")
-
-
-def _touches(intakes: list[Intake]) -> list[tuple[int, int | None, datetime, str]]:
+def _groups(intakes: list[Intake]) -> list[tuple[int, int | None, datetime, set[str]]]:
     units: dict[tuple[int, int | None], set[str]] = defaultdict(set)
     since: dict[tuple[int, int | None], datetime] = {}
     for intake in intakes:
-        for experiment_id, (touched, times) in _by_experiment(intake).items():
+        for experiment_id, (named, times) in _by_experiment(intake).items():
             group = intake.project_id, experiment_id
-            units[group].update(touched)
+            units[group].update(named)
             earliest = min(times)
             since[group] = min(earliest, since.get(group, earliest))
-    return [(*group, since[group], sql.as_array(list(units[group]))) for group in units]
+    return [(*group, since[group], units[group]) for group in units]
 
 
 def _by_experiment(intake: Intake) -> dict[int | None, tuple[list[str], list[datetime]]]:

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from msgspec import Raw, Struct
 
+from experiments.logs.appending import appending
 from experiments.serving.database import Connection
 from experiments.serving.http import encode
 
 
-class Exposure(Struct, gc=False, omit_defaults=True):
+class ExposureRow(Struct, gc=False, omit_defaults=True):
     """One that has no `epoch` is only looked up. Aliases apply if it has a `project`."""
 
     unit: str
@@ -30,8 +31,15 @@ def ids_of(row: str) -> str:
         ARRAY[{row}.unit]))"""
 
 
-# Rows are inserted in the key's order, so that two processes cannot deadlock. The result has a
-# row for each one that was found, and one without a bucket for each that lost a race.
+# In the key's order, so that two processes cannot deadlock.
+_ADD = appending(
+    "exposure",
+    "phase_id, epoch_id, at, probability, unit, bucket, arm, attributes",
+    """SELECT phase, epoch, %(at)s, probability, unit, bucket, coalesce(arm, ''), attributes
+    FROM asked WHERE epoch IS NOT NULL AND stored_bucket IS NULL ORDER BY unit, phase
+    ON CONFLICT DO NOTHING""",
+)
+# The result has a row for each one that was found, and one without a bucket if it lost a race.
 _SETTLE = f"""
 WITH asked AS MATERIALIZED (
     SELECT w.*, s.*
@@ -44,24 +52,17 @@ WITH asked AS MATERIALIZED (
         CROSS JOIN LATERAL (
             SELECT * FROM exposure WHERE unit = ids.unit AND phase_id = w.phase LIMIT 1) e
         ORDER BY e.at, e.unit LIMIT 1) s ON true),
-added AS (
-    INSERT INTO exposure (phase_id, epoch_id, at, probability, unit, bucket, arm, attributes)
-    SELECT phase, epoch, %(at)s, probability, unit, bucket, coalesce(arm, ''), attributes
-    FROM asked WHERE epoch IS NOT NULL AND stored_bucket IS NULL ORDER BY unit, phase
-    ON CONFLICT DO NOTHING RETURNING unit, phase_id),
-touched AS (
-    INSERT INTO touch (phase_id, since, units)
-    SELECT phase_id, %(at)s, array_agg(unit) FROM added GROUP BY 1)
+{_ADD}
 SELECT unit, phase, stored_bucket, stored_arm, stored_probability FROM asked
 WHERE stored_bucket IS NOT NULL
     OR epoch IS NOT NULL AND (unit, phase) NOT IN (SELECT unit, phase_id FROM added)"""
 
 
 async def settle_exposures(
-    connection: Connection, jobs: list[list[Exposure]]
-) -> list[list[Exposure | None]]:
+    connection: Connection, jobs: list[list[ExposureRow]]
+) -> list[list[ExposureRow | None]]:
     """For each row, the exposure that stands: itself if it is new, and None if there is none."""
-    asked: dict[tuple[str, int], Exposure] = {}
+    asked: dict[tuple[str, int], ExposureRow] = {}
     for job in jobs:
         for row in job:
             if asked.setdefault((row.unit, row.phase), row).epoch is None:
@@ -77,5 +78,7 @@ async def settle_exposures(
                 # Another process stored it meanwhile, where this statement could not see it.
                 rows.append(asked[unit, phase])
             else:
-                standing[unit, phase] = Exposure(unit, phase, None, None, bucket, arm, probability)
+                standing[unit, phase] = ExposureRow(
+                    unit, phase, None, None, bucket, arm, probability
+                )
     return [[standing.get((row.unit, row.phase)) for row in job] for job in jobs]

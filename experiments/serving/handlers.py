@@ -11,18 +11,18 @@ from experiments.serving.configs import with_holdout
 from experiments.serving.deciding import Decisions
 from experiments.serving.enrolling import Enrolments
 from experiments.serving.event_log import write_events
-from experiments.serving.http import Refusal, Reply, encode, with_etag
+from experiments.serving.group_commit import GroupCommit
+from experiments.serving.http import HttpReply, Refusal, encode, with_etag
 from experiments.serving.intake import intake_of
-from experiments.serving.lanes import Lane
-from experiments.serving.reported import reports_of, write_reports
-from experiments.serving.snapshot import Key, Project, Served
+from experiments.serving.local_exposures import reports_of, write_reports
+from experiments.serving.snapshot import Key, Served, ServedProject
 from experiments.serving.watcher import Watcher
 from manyarms_sdk import decoding, wire
 
 
 class Request(Struct, gc=False):
     key: Key
-    project: Project
+    project: ServedProject
     path: str
     headers: dict[bytes, bytes]
     body: bytes
@@ -33,17 +33,19 @@ class Handlers:
         self.watcher = watcher
         self.enrolments = Enrolments()
         self.decisions = Decisions()
-        self.event_log = Lane(write_events, connections=2)
-        self.reports = Lane(write_reports)
-        self.aliases = Lane(write_aliases)
+        self.event_log = GroupCommit(write_events, connections=2)
+        self.reports = GroupCommit(write_reports)
+        self.aliases = GroupCommit(write_aliases)
 
     async def close(self) -> None:
-        lanes = (self.enrolments.lane, self.event_log, self.reports, self.aliases)
-        for lane in (*lanes, *self.decisions.lanes):
-            await lane.close()
+        writers = (self.enrolments.exposures, self.event_log, self.reports, self.aliases)
+        for writer in (*writers, *self.decisions.writers):
+            await writer.close()
 
-    async def assign(self, request: Request) -> Reply:
-        return Reply(encode(await self.assign_one(request, decoding.decode_assign(request.body))))
+    async def assign(self, request: Request) -> HttpReply:
+        return HttpReply(
+            encode(await self.assign_one(request, decoding.decode_assign(request.body)))
+        )
 
     async def assign_one(self, request: Request, asked: wire.AssignRequest) -> wire.Assignment:
         served = await self._experiment(request.project, asked.experiment)
@@ -54,9 +56,9 @@ class Handlers:
         )
         return answers[0][0]
 
-    async def assignments(self, request: Request) -> Reply:
+    async def assignments(self, request: Request) -> HttpReply:
         assigned = await self.assign_many(request, decoding.decode_assignments(request.body))
-        return Reply(encode(wire.AssignmentsReply(assigned)))
+        return HttpReply(encode(wire.AssignmentsReply(assigned)))
 
     async def assign_many(
         self, request: Request, asked: wire.AssignmentsRequest
@@ -76,7 +78,7 @@ class Handlers:
         )
         return {served.key: answer[0] for served, answer in zip(chosen, answers, strict=True)}
 
-    async def decide(self, request: Request) -> Reply:
+    async def decide(self, request: Request) -> HttpReply:
         asked, project = decoding.decode_decide(request.body), request.project
         served = await self._experiment(project, asked.experiment)
         if served.sticky:
@@ -85,9 +87,11 @@ class Handlers:
             [served], project.holdout, asked.unit, asked.attributes, True
         )
         trusted = not request.key.browser
-        return Reply(encode(await self.decisions.decide(served, asked, answer, trusted=trusted)))
+        return HttpReply(
+            encode(await self.decisions.decide(served, asked, answer, trusted=trusted))
+        )
 
-    async def events(self, request: Request) -> Reply:
+    async def events(self, request: Request) -> HttpReply:
         batch, project = decoding.decode_events(request.body, datetime.now(UTC)), request.project
         named = {event.experiment for event in batch.rows}
         if any(key is not None and key not in project.experiments for key in named):
@@ -97,7 +101,7 @@ class Handlers:
         accepted = await self.event_log.submit(intake, size) if intake.lines else 0
         return _batch_reply(accepted, len(intake.lines), batch)
 
-    async def exposures(self, request: Request) -> Reply:
+    async def exposures(self, request: Request) -> HttpReply:
         batch = decoding.decode_exposures(request.body, datetime.now(UTC))
         # The SDK may have had its configuration from a process that is ahead of this one.
         await self.watcher.catch_up()
@@ -105,12 +109,12 @@ class Handlers:
         accepted = await self.reports.submit(reports, len(request.body)) if reports else 0
         return _batch_reply(accepted, sum(report.counted for report in reports), batch)
 
-    async def alias(self, request: Request) -> Reply:
+    async def alias(self, request: Request) -> HttpReply:
         asked = decoding.decode_alias(request.body)
         ids = await self.aliases.submit(Alias(request.key.project_id, asked.unit, asked.previous))
-        return Reply(encode(wire.AliasReply(ids)))
+        return HttpReply(encode(wire.AliasReply(ids)))
 
-    async def config(self, request: Request) -> Reply:
+    async def config(self, request: Request) -> HttpReply:
         await self.watcher.catch_up()
         project = request.project
         configs = [
@@ -121,7 +125,7 @@ class Handlers:
         body = encode(wire.ConfigReply(configs))
         return with_etag(body, request.headers.get(b"if-none-match"))
 
-    async def _experiment(self, project: Project, key: str) -> Served:
+    async def _experiment(self, project: ServedProject, key: str) -> Served:
         served = project.experiments.get(key)
         if served is None or not served.phase_id:
             await self.watcher.catch_up()
@@ -134,6 +138,6 @@ class Handlers:
         return served
 
 
-def _batch_reply(accepted: int, valid: int, batch: decoding.Batch[Any]) -> Reply:
+def _batch_reply(accepted: int, valid: int, batch: decoding.Batch[Any]) -> HttpReply:
     rejected = sorted(batch.rejected, key=attrgetter("index"))
-    return Reply(encode(wire.BatchReply(accepted, valid - accepted, rejected)))
+    return HttpReply(encode(wire.BatchReply(accepted, valid - accepted, rejected)))

@@ -21,7 +21,7 @@ PROBLEM: Headers = ((b"content-type", b"application/problem+json"),)
 encode = msgspec.json.Encoder().encode
 
 
-class Reply(Struct, gc=False):
+class HttpReply(Struct, gc=False):
     body: bytes
     status: int = 200
     headers: Headers = JSON
@@ -37,14 +37,14 @@ class Refusal(Exception):
         self.message = message
         self.headers = headers
 
-    def as_problem(self) -> Reply:
+    def as_problem(self) -> HttpReply:
         problem = wire.Problem(
             title=HTTPStatus(self.status).phrase,
             status=self.status,
             detail=str(self),
             errors=[wire.FieldError(self.field, self.message)] if self.field else [],
         )
-        return Reply(encode(problem), self.status, (*PROBLEM, *self.headers))
+        return HttpReply(encode(problem), self.status, (*PROBLEM, *self.headers))
 
 
 class Unavailable(Refusal):
@@ -52,10 +52,10 @@ class Unavailable(Refusal):
         super().__init__(503, "", f"{cause} Try again shortly.", [(b"retry-after", b"1")])
 
 
-def with_etag(body: bytes, if_none_match: bytes | None) -> Reply:
+def with_etag(body: bytes, if_none_match: bytes | None) -> HttpReply:
     etag = f'"{xxh3_128_hexdigest(body)}"'.encode()
     headers = ((b"etag", etag), (b"cache-control", b"private, no-cache"))
     # A search, since the header may be a list, and a compressing proxy marks tags as weak.
     if if_none_match and etag in if_none_match:
-        return Reply(b"", 304, headers)
-    return Reply(body, 200, (*JSON, *headers))
+        return HttpReply(b"", 304, headers)
+    return HttpReply(body, 200, (*JSON, *headers))

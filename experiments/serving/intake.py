@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from experiments.core import sql
 from experiments.logs import decision_ids
 from experiments.serving.http import encode
-from experiments.serving.snapshot import Project
+from experiments.serving.snapshot import ServedProject
 from manyarms_sdk import limits, wire
 from manyarms_sdk.decoding import Batch, Invalid
 
@@ -34,7 +34,9 @@ class Intake(Struct):
     experiment_ids: list[int | None]
 
 
-def intake_of(batch: Batch[wire.Event], project_id: int, project: Project, body: bytes) -> Intake:
+def intake_of(
+    batch: Batch[wire.Event], project_id: int, project: ServedProject, body: bytes
+) -> Intake:
     """Events that name something unknown are added to `batch.rejected`."""
     events, times, experiment_ids = [], [], []
     known: dict[str | None, int | None] = {None: None}
@@ -61,13 +63,13 @@ def intake_of(batch: Batch[wire.Event], project_id: int, project: Project, body:
     return Intake(project_id, lines, keys, [e.unit for e in events], times, experiment_ids)
 
 
-def _named_by(event: wire.Event, project: Project) -> int:
+def _named_by(event: wire.Event, project: ServedProject) -> int:
     if (served := project.experiments.get(event.experiment or "")) is None:
         raise Invalid("experiment", f"there is no live experiment {event.experiment!r}")
     return served.id
 
 
-def _decided_by(event: wire.Event, decision_id: str, project: Project) -> int:
+def _decided_by(event: wire.Event, decision_id: str, project: ServedProject) -> int:
     decided = project.by_id.get(decision_ids.experiment_of(decision_id) or 0)
     if decided is None or decided.sticky:
         raise Invalid("decision_id", "is not the id of one of this project's decisions")

@@ -16,15 +16,15 @@ from experiments.core import sql
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
 from experiments.serving.configs import holdout_of, own_config
-from experiments.serving.snapshot import Arms, Key, Loaded, Model, PastEpoch, Served
+from experiments.serving.snapshot import Arms, Key, LoadedExperiment, PastEpoch, Served, ServedModel
 from manyarms_sdk.enrolment import Plan
 
 logger = logging.getLogger(__name__)
 
 
 def load(
-    ids: Collection[int] | None, with_keys: bool, known: Mapping[int, Loaded]
-) -> tuple[dict[str, Key] | None, dict[int, Loaded]]:
+    ids: Collection[int] | None, with_keys: bool, known: Mapping[int, LoadedExperiment]
+) -> tuple[dict[str, Key] | None, dict[int, LoadedExperiment]]:
     """The keys if asked for, and these experiments, or all of them for None."""
     try:
         return _keys() if with_keys else None, _experiments(ids, known)
@@ -45,14 +45,16 @@ def _keys() -> dict[str, Key]:
     }
 
 
-def _experiments(ids: Collection[int] | None, known: Mapping[int, Loaded]) -> dict[int, Loaded]:
-    loaded = dict.fromkeys(known if ids is None else ids, Loaded())
+def _experiments(
+    ids: Collection[int] | None, known: Mapping[int, LoadedExperiment]
+) -> dict[int, LoadedExperiment]:
+    loaded = dict.fromkeys(known if ids is None else ids, LoadedExperiment())
     experiments = Experiment.objects.exclude(kind=Experiment.Kind.IMPORTED)
     if ids is not None:
         experiments = experiments.filter(pk__in=ids)
     with sql.snapshot():
         for experiment in experiments.select_related("project", "phase__epoch", "phase__rollout"):
-            old = known.get(experiment.pk, Loaded())
+            old = known.get(experiment.pk, LoadedExperiment())
             try:
                 loaded[experiment.pk] = _experiment(experiment, old.served)
             except (OperationalError, InterfaceError):
@@ -63,9 +65,9 @@ def _experiments(ids: Collection[int] | None, known: Mapping[int, Loaded]) -> di
     return loaded
 
 
-def _experiment(experiment: Experiment, old: Served | None) -> Loaded:
+def _experiment(experiment: Experiment, old: Served | None) -> LoadedExperiment:
     if experiment.kind == Experiment.Kind.HOLDOUT:
-        return Loaded(experiment.project_id, holdout=holdout_of(experiment))
+        return LoadedExperiment(experiment.project_id, holdout=holdout_of(experiment))
     served = Served(
         id=experiment.pk,
         project_id=experiment.project_id,
@@ -83,7 +85,7 @@ def _experiment(experiment: Experiment, old: Served | None) -> Loaded:
         served.epochs = _epochs(experiment)
     if not experiment.sticky:
         _per_request(experiment, served, old)
-    return Loaded(experiment.project_id, served)
+    return LoadedExperiment(experiment.project_id, served)
 
 
 def _per_request(experiment: Experiment, served: Served, old: Served | None) -> None:
@@ -144,8 +146,8 @@ def _arms(experiment: Experiment, old: Arms) -> Arms:
 
 
 def _model(
-    experiment: Experiment, bucket: Bucket, lookup: VectorsOf | None, old: Model | None
-) -> Model:
+    experiment: Experiment, bucket: Bucket, lookup: VectorsOf | None, old: ServedModel | None
+) -> ServedModel:
     if old and old.policy.spec == bucket.policy and old.policy.vectors_of == lookup:
         versions = PolicyModel.objects.filter(bucket=bucket).values_list("version", flat=True)
         if old.version == (versions.first() or 0):
@@ -154,4 +156,4 @@ def _model(
     current.policy.use_vectors(lookup)
     # The first slate fills the policy's caches, which must not happen on the event loop.
     current.policy.slate(1, [Arm("")] if bucket.recall else None)
-    return Model(current.policy, current.version)
+    return ServedModel(current.policy, current.version)

@@ -14,7 +14,7 @@ from experiments.models import Experiment, Phase
 from experiments.rollup.scope import Standing, alias_groups
 from experiments.serving.configs import config_of
 from experiments.serving.enrolling import stored_answer
-from experiments.serving.exposure_log import Exposure
+from experiments.serving.exposure_log import ExposureRow
 from manyarms_sdk.enrolment import Plan
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.targeting import describe_rule
@@ -132,7 +132,7 @@ def _answer(
     if forced := plan.forced(unit):
         answer = forced.assignment
     elif stored:
-        row = Exposure(unit, 0, None, None, stored[0], stored[1] or "", stored[2])
+        row = ExposureRow(unit, 0, None, None, stored[0], stored[1] or "", stored[2])
         answer, moved = stored_answer(plan, row)[0], row.bucket == Phase.MOVED
     elif status == "ended":
         answer, why = plan.refusal("not_running"), WHY["ended"]

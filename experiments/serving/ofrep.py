@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from experiments.serving.handlers import Handlers, Request
-from experiments.serving.http import JSON, Refusal, Reply, encode, with_etag
+from experiments.serving.http import JSON, HttpReply, Refusal, encode, with_etag
 from manyarms_sdk import decoding, wire
 
 FLAGS: Final = "/ofrep/v1/evaluate/flags"
@@ -55,13 +55,13 @@ class EvaluationFailure(Struct, omit_defaults=True, rename="camel"):
     key: str | None = None
 
 
-async def evaluate(handlers: Handlers, request: Request) -> Reply:
+async def evaluate(handlers: Handlers, request: Request) -> HttpReply:
     visitor, key = _visitor(request.body), _flag_of(request.path) or ""
     asked = wire.AssignRequest(key, visitor.unit, visitor.attributes)
-    return Reply(encode(_evaluation(key, await handlers.assign_one(request, asked))))
+    return HttpReply(encode(_evaluation(key, await handlers.assign_one(request, asked))))
 
 
-async def evaluate_all(handlers: Handlers, request: Request) -> Reply:
+async def evaluate_all(handlers: Handlers, request: Request) -> HttpReply:
     """It enrols nobody: a provider fetches every flag, whether or not the unit will meet it."""
     asked = _visitor(request.body)
     await handlers.watcher.settle()
@@ -77,14 +77,14 @@ async def evaluate_all(handlers: Handlers, request: Request) -> Reply:
     return with_etag(body, request.headers.get(b"if-none-match"))
 
 
-def as_failure(refusal: Refusal, path: str) -> Reply:
+def as_failure(refusal: Refusal, path: str) -> HttpReply:
     code: ErrorCode = _CODES.get(refusal.field, "GENERAL") if refusal.status == 400 else "GENERAL"
     if refusal.status == 404:
         code = "FLAG_NOT_FOUND"
     elif code == "INVALID_CONTEXT" and refusal.message == _MISSING:
         code = "TARGETING_KEY_MISSING"
     failure = EvaluationFailure(code, str(refusal), _flag_of(path))
-    return Reply(encode(failure), refusal.status, (*JSON, *refusal.headers))
+    return HttpReply(encode(failure), refusal.status, (*JSON, *refusal.headers))
 
 
 def _flag_of(path: str) -> str | None:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from experiments.serving import ofrep
 from experiments.serving.handlers import Handlers, Request
-from experiments.serving.http import Reply
+from experiments.serving.http import HttpReply
 from manyarms_sdk import limits, wire
 
 
 class Route(NamedTuple):
-    handle: Callable[[Handlers, Request], Awaitable[Reply]]
+    handle: Callable[[Handlers, Request], Awaitable[HttpReply]]
     summary: str
     request: type[Any] | None
     reply: type[Any]

@@ -10,7 +10,7 @@ from msgspec import Raw
 from allocation import Policy
 from experiments.catalogue.stock import Stock
 from experiments.models.phase import EpochBucket
-from experiments.serving.configs import Holdout
+from experiments.serving.configs import RunningHoldout
 from manyarms_sdk.enrolment import Plan
 
 
@@ -25,7 +25,7 @@ class Arms:
     expiry: dict[str, float] = field(default_factory=dict)
 
 
-class Model(NamedTuple):
+class ServedModel(NamedTuple):
     policy: Policy
     version: int
 
@@ -56,7 +56,7 @@ class Served:
     epochs: dict[int, PastEpoch] = field(default_factory=dict)
     # The rest is for a per-request experiment.
     arms: Arms = field(default_factory=Arms)
-    models: dict[str, Model] = field(default_factory=dict)
+    models: dict[str, ServedModel] = field(default_factory=dict)
     stocks: dict[str, Stock] = field(default_factory=dict)
     baseline: str = ""
     reads_lists: bool = False
@@ -67,16 +67,16 @@ class Served:
     def active(self) -> bool:
         return self.plan.config.state in ("running", "rolled_out")
 
-    def under(self, holdout: Holdout | None) -> Holdout | None:
+    def under(self, holdout: RunningHoldout | None) -> RunningHoldout | None:
         """The project's holdout, if it applies here."""
         return holdout if holdout and holdout.covers(self.local, self.phase_id) else None
 
 
 @dataclass(slots=True)
-class Project:
+class ServedProject:
     experiments: dict[str, Served] = field(default_factory=dict)
     by_id: dict[int, Served] = field(default_factory=dict)
-    holdout: Holdout | None = None
+    holdout: RunningHoldout | None = None
 
 
 class Key(NamedTuple):
@@ -86,27 +86,27 @@ class Key(NamedTuple):
     origins: frozenset[bytes]
 
 
-class Loaded(NamedTuple):
+class LoadedExperiment(NamedTuple):
     """What one experiment's id now stands for. With neither, it is not served."""
 
     project_id: int | None = None
     served: Served | None = None
-    holdout: Holdout | None = None
+    holdout: RunningHoldout | None = None
 
 
-class Snapshot:
+class ConfigSnapshot:
     def __init__(self) -> None:
         self.keys: dict[str, Key] = {}
         self.origins: frozenset[bytes] = frozenset()
-        self.projects: dict[int, Project] = defaultdict(Project)
-        self.loaded: dict[int, Loaded] = {}
+        self.projects: dict[int, ServedProject] = defaultdict(ServedProject)
+        self.loaded: dict[int, LoadedExperiment] = {}
 
     def set_keys(self, keys: dict[str, Key]) -> None:
         self.keys = keys
         self.origins = frozenset(origin for key in keys.values() for origin in key.origins)
 
-    def set_experiment(self, pk: int, new: Loaded) -> None:
-        old = self.loaded.pop(pk, Loaded())
+    def set_experiment(self, pk: int, new: LoadedExperiment) -> None:
+        old = self.loaded.pop(pk, LoadedExperiment())
         if old.project_id is not None:
             project = self.projects[old.project_id]
             project.by_id.pop(pk, None)

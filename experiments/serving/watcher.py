@@ -11,7 +11,7 @@ import psycopg
 from experiments.core.notices import CHANNEL
 from experiments.serving import loading
 from experiments.serving.database import connect, deadline, until_readable
-from experiments.serving.snapshot import Snapshot
+from experiments.serving.snapshot import ConfigSnapshot
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ KEYS, EVERYTHING = -1, -2
 
 
 class Watcher:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: ConfigSnapshot) -> None:
         self.snapshot = snapshot
         self.loaded = self.connected = False
         self._first_load = asyncio.Event()

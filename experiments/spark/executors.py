@@ -41,8 +41,8 @@ def attribute(stored_definition: dict[str, Any], rows: Iterable[Any]) -> Iterato
     """Each unit with its showings, as a line of JSON."""
     _set_up()
     from experiments.logs.definition import Definition
-    from experiments.logs.touches import EARLIEST
-    from experiments.rollup.attribution import Event
+    from experiments.logs.dirty import EARLIEST
+    from experiments.rollup.attribution import UnitEvent
     from experiments.rollup.by_showing import Unit, decision_of, showings_of
     from experiments.rollup.scope import Standing
 
@@ -51,7 +51,7 @@ def attribute(stored_definition: dict[str, Any], rows: Iterable[Any]) -> Iterato
         at = row.at.astimezone(UTC)
         unit = Unit(row.unit, row.bucket, row.arm, row.standing, row.ids, at, EARLIEST)
         decisions = [decision_of(one) for one in _in_order(row.decisions)]
-        events = [Event._make(one[1:]) for one in _in_order(row.events)]
+        events = [UnitEvent._make(one[1:]) for one in _in_order(row.events)]
         counted = unit.standing == Standing.ENROLLED
         showings = list(showings_of(definition, unit, decisions, events)) if counted else []
         yield msgspec.json.encode([unit.unit, showings]).decode()

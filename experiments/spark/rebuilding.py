@@ -16,7 +16,7 @@ from experiments.core.audit import Actor, audit
 from experiments.core.errors import Conflict
 from experiments.logs import spans
 from experiments.logs.definition import Definition
-from experiments.logs.touches import CHUNK, EARLIEST, touch
+from experiments.logs.dirty import CHUNK, EARLIEST, mark_dirty
 from experiments.models import Experiment, Phase, Series
 from experiments.results import computing
 from experiments.rollup import by_exposure, by_showing
@@ -74,7 +74,7 @@ def _rebuild(space: Workspace, phase: Phase) -> Iterator[float]:
         fill = _fill_showings if definition.by_showing else _fill_values
         fill(space, phase, series, definition, params)
         Series.objects.filter(pk=series.pk).update(units_built=series.units_to_build)
-    touch(phase_id=phase.pk)
+    mark_dirty(phase_id=phase.pk)
     mark_due(phase.pk, timezone.now())
 
 

@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from experiments.stats.boundary import Design, Method
-from experiments.stats.cells import Cell, Group, require_same_epochs
+from experiments.stats.cells import Cell, GroupSums, require_same_epochs
 from experiments.stats.estimator import Values
 from experiments.stats.guardrails import possible_loss
 from experiments.stats.means import compare_groups
@@ -47,7 +47,7 @@ def retire(
     arms = max(2, len(groups))
     design = Design(min_effect, alpha, arms - 1, method, planned_units, arms, lower_is_better)
     places = [i for i in range(len(groups)) if live is None or i in live]
-    group = cache(lambda i: Group.of(groups[i]))
+    group = cache(lambda i: GroupSums.of(groups[i]))
 
     @cache
     def pair(a: int, b: int) -> Comparison:
@@ -99,7 +99,7 @@ def chances(
     """
     require_same_epochs(*groups)
     result = [Chance(None, None)] * len(groups)
-    everyone = [Group.of(cells) for cells in groups]
+    everyone = [GroupSums.of(cells) for cells in groups]
     linked = _linked(np.array([group.epochs.d > 0 for group in everyone])) if groups else []
     if len(linked) < 2:
         return result
@@ -128,7 +128,7 @@ def _linked(present: Values) -> list[int]:
     return [int(index) for index in np.flatnonzero(reached)]
 
 
-def _effects(groups: list[Group]) -> tuple[Values, Values]:
+def _effects(groups: list[GroupSums]) -> tuple[Values, Values]:
     """Least squares for y = (epoch's level + group's effect)·d, relative to the first group."""
     d = np.array([group.epochs.d for group in groups])
     y = np.array([g.epochs.y + (g.centre - groups[0].centre) * g.epochs.d for g in groups])
@@ -141,7 +141,7 @@ def _effects(groups: list[Group]) -> tuple[Values, Values]:
     return solve @ (y.sum(axis=1) - shares @ y.sum(axis=0)), solve @ scores @ solve.T
 
 
-def _unit_variances(groups: list[Group]) -> Values:
+def _unit_variances(groups: list[GroupSums]) -> Values:
     """Each group's own, drawn towards the pooled one: no clicks yet does not mean no variance."""
     sides = [group.side(1.0) for group in groups]
     squares = np.array([side.spread(side.once, side.offset) for side in sides])

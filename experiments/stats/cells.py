@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from experiments.stats.estimator import ROUNDING, Side, Sums, Values, weigh
+from experiments.stats.estimator import ROUNDING, Sums, Values, WeightedSums, weigh
 
 Number: TypeAlias = int | float | Decimal
 
@@ -87,7 +87,7 @@ def _add(a: Values, b: Values) -> Values:
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class GroupSums:
     """One group's cells as float arrays over epochs, with y centred on the group's own mean."""
 
     probability: Values
@@ -100,7 +100,7 @@ class Group:
     per_unit: bool
 
     @classmethod
-    def of(cls, cells: Sequence[Cell]) -> "Group":
+    def of(cls, cells: Sequence[Cell]) -> "GroupSums":
         rows = [cell._row() for cell in cells]
         table = np.array(rows, dtype=float).reshape(len(rows), len(Sums._fields))
         if not np.isfinite(table).all():
@@ -128,7 +128,7 @@ class Group:
             per_unit=whole.n == whole.d == whole.dd,
         )
 
-    def side(self, h: Values, x_centre: float | None = None) -> Side:
+    def side(self, h: Values, x_centre: float | None = None) -> WeightedSums:
         """The weighted sums; `x_centre` moves the covariate to another group's origin."""
         epochs = self.epochs
         if x_centre is not None:

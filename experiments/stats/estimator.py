@@ -52,7 +52,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class WeightedSums:
     """One group's sums over epochs, weighted by h (`once`) and by h² (`twice`).
 
     The sums are of y − centre·d, which keeps large values precise. `noise` is the variance per
@@ -111,17 +111,17 @@ def overlap_weights(p_a: Values, p_b: Values) -> tuple[Values, Values]:
     return p_b / both, p_a / both
 
 
-def weigh(epochs: Sums, h: Values, add: Callable[..., Values] = np.sum) -> Side:
+def weigh(epochs: Sums, h: Values, add: Callable[..., Values] = np.sum) -> WeightedSums:
     """Add up along the last axis. With `np.cumsum` the result has one look per epoch."""
     hh = h * h
-    return Side(
+    return WeightedSums(
         Sums(*(add(h * field, axis=-1) if np.ndim(field) else field for field in epochs)),
         Sums(*(add(hh * field, axis=-1) if np.ndim(field) else field for field in epochs)),
     )
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def contrast(a: Side, b: Side) -> Contrast:
+def contrast(a: WeightedSums, b: WeightedSums) -> Contrast:
     offset_a, offset_b = a.offset, b.offset
     difference = (b.centre - a.centre) + (offset_b - offset_a)
     share_b = b.once.d / (a.once.d + b.once.d)
@@ -145,7 +145,7 @@ def even_units(weighted_a: Values, weighted_b: Values) -> Values:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def remove_covariate(a: Side, b: Side) -> tuple[Side, Side]:
+def remove_covariate(a: WeightedSums, b: WeightedSums) -> tuple[WeightedSums, WeightedSums]:
     """CUPED: replace y by y − θ(x − x̄). Needs d = 1, and x centred alike in both groups."""
     in_a = a.once.minus(a.twice)
     in_b = b.once.minus(b.twice).shifted(a.centre - b.centre)
@@ -160,7 +160,7 @@ def remove_covariate(a: Side, b: Side) -> tuple[Side, Side]:
         y = sums.y - theta * sums.x
         return sums._replace(y=y, yd=y, yy=sums.yy - theta * (2 * sums.xy - theta * sums.xx))
 
-    def adjusted(side: Side) -> Side:
+    def adjusted(side: WeightedSums) -> WeightedSums:
         noise = side.noise + ROUNDING * side.twice.yy / side.twice.dd
         return replace(side, once=residuals(side.once), twice=residuals(side.twice), noise=noise)
 

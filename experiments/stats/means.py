@@ -8,11 +8,11 @@ import numpy as np
 
 from experiments.stats import boundary
 from experiments.stats.boundary import Design, Method
-from experiments.stats.cells import Cell, Group, require_same_epochs
+from experiments.stats.cells import Cell, GroupSums, require_same_epochs
 from experiments.stats.estimator import (
     Contrast,
-    Side,
     Values,
+    WeightedSums,
     contrast,
     overlap_weights,
     remove_covariate,
@@ -67,14 +67,14 @@ def compare(
         min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better, timeline
     )
     require_same_epochs(baseline_cells, variant_cells)
-    baseline, variant = Group.of(baseline_cells), Group.of(variant_cells)
+    baseline, variant = GroupSums.of(baseline_cells), GroupSums.of(variant_cells)
     return compare_groups(baseline, variant, design, cuped=cuped, luck=luck)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def compare_groups(
-    baseline: Group,
-    variant: Group,
+    baseline: GroupSums,
+    variant: GroupSums,
     design: Design,
     *,
     cuped: bool,
@@ -120,12 +120,12 @@ def _allowing_for_skew(found: Contrast, units_a: Values, units_b: Values) -> Con
     return found._replace(null_variance=own**OWN_WEIGHT * pooled ** (1 - OWN_WEIGHT))
 
 
-def _units(side: Side) -> Values:
+def _units(side: WeightedSums) -> Values:
     """The effective number of units: simply their number when all weigh the same."""
     return side.once.n**2 / side.twice.n
 
 
-def _welch(a: Side, b: Side) -> Contrast:
+def _welch(a: WeightedSums, b: WeightedSums) -> Contrast:
     found = contrast(a, b)
     return found._replace(
         variance_a=found.variance_a * _bessel(_units(a)),
@@ -145,7 +145,7 @@ def estimate(cells: Sequence[Cell], *, alpha: float = 0.05) -> Estimate:
     Under changing weights two groups' plain means cover different times, so do not subtract them.
     """
     level = Design(alpha=alpha).level
-    group = Group.of(cells)
+    group = GroupSums.of(cells)
     side = group.side(1.0)
     units, mean = int(side.once.n), finite(side.centre + side.offset)
     se = finite(np.sqrt(side.variance * _bessel(units)))

@@ -1,7 +1,7 @@
 from django.apps import AppConfig
 
 
-class ManyarmsConfig(AppConfig):
+class PlatformConfig(AppConfig):
     name = "manyarms"
 
     def ready(self) -> None:

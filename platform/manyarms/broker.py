@@ -1,4 +1,7 @@
-"""The database as Celery's broker: kombu's pgmq transport, on our connection settings."""
+"""The database as Celery's broker: kombu's pgmq transport, on our connection settings.
+
+kombu offers no public hooks for this, so tests/platform/test_broker.py pins the private ones.
+"""
 
 import logging
 import warnings
@@ -19,7 +22,7 @@ logger = logging.getLogger(__name__)
 warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
 
 
-class Channel(kombu_pgmq.Channel):
+class DatabaseChannel(kombu_pgmq.Channel):
     def basic_ack(self, delivery_tag: str, multiple: bool = False) -> None:
         try:
             super().basic_ack(delivery_tag, multiple)  # type: ignore[no-untyped-call]
@@ -40,10 +43,10 @@ class Channel(kombu_pgmq.Channel):
         return int(self.pgmq.metrics(self._queue_name(queue)).queue_visible_length)
 
 
-class Transport(kombu_pgmq.Transport):
+class DatabaseTransport(kombu_pgmq.Transport):
     """pgmq's own connection string drops `sslmode` and breaks on a space, so we supply ours."""
 
-    Channel = Channel
+    Channel = DatabaseChannel
 
     def _create_pgmq_client(self) -> PGMQueue:
         pool = ConnectionPool(

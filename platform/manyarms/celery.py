@@ -41,7 +41,7 @@ def _other_broker(url: str) -> dict[str, Any]:
 def _database_broker() -> dict[str, Any]:
     return {
         "broker_url": "database",  # only a name for the logs
-        "broker_transport": "manyarms.broker:Transport",
+        "broker_transport": "manyarms.broker:DatabaseTransport",
         "broker_transport_options": {
             "use_notify": True,
             "notify_throttle_interval_ms": 0,

@@ -9,7 +9,7 @@ from experiments.logs.definition import Definition
 from experiments.models import Experiment, Luck, PolicyModel
 from experiments.results import luck
 from experiments.results.computing import compute
-from experiments.results.figures import Figures
+from experiments.results.figures import MetricSums
 from tests.support.logs import Run, metric, names
 
 pytestmark = pytest.mark.django_db
@@ -74,7 +74,7 @@ def measured(run):
     for one in run.experiment.metrics.all():
         series = run.experiment.phase.series.get(metric=one.key)
         definition = Definition.of(one, run.experiment)
-        found.append(Figures.read(one, series, definition, run.time(None)))
+        found.append(MetricSums.read(one, series, definition, run.time(None)))
     return found
 
 

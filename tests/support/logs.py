@@ -7,7 +7,7 @@ from django.utils import timezone
 from experiments.core import sql
 from experiments.core.audit import COMMAND_LINE
 from experiments.logs import decision_ids
-from experiments.logs.touches import touch
+from experiments.logs.appending import appending
 from experiments.results.reading import results_of
 from experiments.services.bootstrap import default_project
 from experiments.services.experiments import experiment_create, experiment_update
@@ -45,7 +45,6 @@ class Run:
         row = {"phase_id": phase.pk, "epoch_id": phase.epoch_id, "at": self.time(at)}
         row |= {"bucket": bucket, "arm": arm, "attributes": attributes}
         _insert("exposure", [row | {"unit": unit} for unit in _many(units)])
-        touch(_many(units), phase_id=phase.pk, since=self.time(at))
 
     def decide(self, unit, arms, bucket="all", at=0, **more):
         self.expose(unit, bucket=bucket, at=at)
@@ -62,17 +61,11 @@ class Run:
         if values is not None:
             rows = [one | {"value": value} for one, value in zip(rows, values, strict=True)]
         _insert("event", rows)
-        sql.execute(
-            "INSERT INTO touch (project_id, experiment_id, since, units) "
-            "VALUES (%(project_id)s, %(experiment)s, %(at)s, %(units)s::text[])",
-            row | {"experiment": row.get("experiment_id"), "units": sorted(set(_many(units)))},
-        )
 
     def alias(self, *ids):
         _insert(
             "alias", [{"project_id": self.project.pk, "unit": one, "root": ids[0]} for one in ids]
         )
-        touch(ids, project_id=self.project.pk)
 
     def results(self):
         catch_up()
@@ -114,8 +107,6 @@ def _many(units):
 def _insert(table, rows):
     if rows:
         columns = ", ".join(rows[0])
-        sql.execute(
-            f"INSERT INTO {table} ({columns}) SELECT {columns} "
-            f"FROM json_populate_recordset(NULL::{table}, %(rows)s) ON CONFLICT DO NOTHING",
-            {"rows": sql.as_json(rows)},
-        )
+        source = f"json_populate_recordset(NULL::{table}, %(rows)s) ON CONFLICT DO NOTHING"
+        added = appending(table, columns, f"SELECT {columns} FROM {source}")
+        sql.execute(f"WITH {added} SELECT", {"rows": sql.as_json(rows)})

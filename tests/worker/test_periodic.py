@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from experiments.core import sql
 from experiments.core.audit import COMMAND_LINE
-from experiments.logs.touches import touch
+from experiments.logs.dirty import mark_dirty
 from experiments.models import Alert, Job, PolicyModel, Project, Result, Series
 from experiments.models.reports import ReportSubscription
 from experiments.reports import alerts, scheduling
@@ -57,8 +57,8 @@ def test_one_declaration_makes_the_task_and_its_schedule():
 @pytest.mark.parametrize(
     ("task", "change"),
     [
-        (ABSORB, lambda e: touch(["u"], project_id=e.project_id)),
-        (ABSORB, lambda e: touch(phase_id=e.phase_id)),
+        (ABSORB, lambda e: mark_dirty(["u"], project_id=e.project_id)),
+        (ABSORB, lambda e: mark_dirty(phase_id=e.phase_id)),
         (ABSORB, lambda e: Series.objects.update(next_close_at=ago())),
         (RESULTS, lambda e: Result.objects.update(due_at=ago())),
         (RESULTS, lambda e: e.arms.update(expires_at=ago())),
@@ -103,7 +103,7 @@ def is_sent(monkeypatch, name, waited=5):
 def test_the_scheduler_sends_only_what_may_have_work(idle, monkeypatch):
     assert is_sent(monkeypatch, ABSORB, waited=61)
     assert not is_sent(monkeypatch, ABSORB)
-    touch(phase_id=idle.phase_id)
+    mark_dirty(phase_id=idle.phase_id)
     assert is_sent(monkeypatch, ABSORB)
 
 

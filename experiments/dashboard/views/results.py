@@ -22,7 +22,7 @@ from experiments.dashboard.views.common import (
     refusal_shown,
     to_experiment,
 )
-from experiments.logs.touches import absorbed_until
+from experiments.logs.dirty import absorbed_until
 from experiments.models import Experiment, Job, Metric
 from experiments.models.access import Role
 from experiments.results.advice import stage_holdup

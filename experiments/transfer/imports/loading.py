@@ -3,8 +3,15 @@
 from experiments.core import sql
 from experiments.files import FileError
 from experiments.files.columns import quoted
+from experiments.logs.appending import Log, appending
 from experiments.models import Experiment
 from experiments.transfer.imports.setup import CLICK, IMPRESSION, VALUE
+
+
+def _adding(log: Log, columns: str, rows: str) -> str:
+    """An import ends by rebuilding its experiment, so its units need not be marked."""
+    return f"WITH {appending(log, columns, rows, rebuilt=True)} SELECT"
+
 
 # A decision's rows share its time and its id, which is made as in `decision_ids`.
 _ROWS = """
@@ -13,28 +20,34 @@ _ROWS = """
         || lpad(to_hex(%(experiment)s), 8, '0')
         || left(md5(%(digest)s || ':' || unit || ':' || decision), 12))::uuid AS id
     FROM (SELECT *, {began} AS began FROM staged) timed"""
-_EXPOSURES = """
-    INSERT INTO exposure AS old (phase_id, epoch_id, at, unit, bucket, arm, attributes)
-    SELECT DISTINCT ON (unit) %(phase)s, %(epoch)s, at, unit, bucket, {arm},
+_EXPOSURES = _adding(
+    "exposure",
+    "phase_id, epoch_id, at, unit, bucket, arm, attributes",
+    """SELECT DISTINCT ON (unit) %(phase)s, %(epoch)s, at, unit, bucket, {arm},
         replace(context, '\\u0000', '\\ufffd')::jsonb
     FROM staged ORDER BY unit, at, row
-    ON CONFLICT (unit, phase_id) DO UPDATE SET at = least(old.at, excluded.at)"""
+    ON CONFLICT (unit, phase_id) DO UPDATE SET at = least(old.at, excluded.at)""",
+)
 _CROSSOVERS = """
     INSERT INTO crossover SELECT DISTINCT e.phase_id, e.unit
     FROM staged JOIN exposure e ON e.unit = staged.unit AND e.phase_id = %(phase)s
     WHERE e.bucket <> staged.bucket OR e.arm NOT IN ('', staged.arm)
     ON CONFLICT DO NOTHING"""
-_DECISIONS = """
-    INSERT INTO decision (id, phase_id, at, unit, bucket, arms, probabilities, positions, context)
-    SELECT id, %(phase)s, began, unit, min(bucket), array_agg(arm ORDER BY position, row),
+_DECISIONS = _adding(
+    "decision",
+    "id, phase_id, at, unit, bucket, arms, probabilities, positions, context",
+    """SELECT id, %(phase)s, began, unit, min(bucket), array_agg(arm ORDER BY position, row),
         array_agg(probability ORDER BY position, row) FILTER (WHERE probability IS NOT NULL),
         array_agg(position + %(shift)s ORDER BY position, row) FILTER (WHERE position IS NOT NULL),
         (array_agg(context ORDER BY position, row))[1]::json
-    FROM decided GROUP BY unit, began, id ORDER BY unit, began, min(row)"""
-_EVENTS = """
-    INSERT INTO event (project_id, experiment_id, at, unit, name, value, decision_id, item)
-    SELECT %(project)s, %(experiment)s, began, unit, %(name)s, {value}, id, {item}
-    FROM decided WHERE {wanted} ORDER BY unit, began, row"""
+    FROM decided GROUP BY unit, began, id ORDER BY unit, began, min(row)""",
+)
+_EVENTS = _adding(
+    "event",
+    "project_id, experiment_id, at, unit, name, value, decision_id, item",
+    """SELECT %(project)s, %(experiment)s, began, unit, %(name)s, {value}, id, {item}
+    FROM decided WHERE {wanted} ORDER BY unit, began, row""",
+)
 
 
 def load(experiment: Experiment, digest: str, *, has_decisions: bool) -> None:

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from experiments.serving import lanes
+from experiments.serving import group_commit
+from experiments.serving.group_commit import GroupCommit
 from experiments.serving.http import Refusal, Unavailable
-from experiments.serving.lanes import Lane
 
 pytestmark = pytest.mark.django_db
 
@@ -15,18 +15,18 @@ pytestmark = pytest.mark.django_db
 def run(write, jobs, size=0):
     """Each job's result or refusal, when all are submitted at once."""
 
-    async def attempt(lane, job):
+    async def attempt(writer, job):
         try:
-            return await lane.submit(job, size)
+            return await writer.submit(job, size)
         except Refusal as refusal:
             return refusal
 
     async def main():
-        lane = Lane(write)
+        writer = GroupCommit(write)
         try:
-            return await asyncio.gather(*(attempt(lane, job) for job in jobs))
+            return await asyncio.gather(*(attempt(writer, job) for job in jobs))
         finally:
-            await lane.close()
+            await writer.close()
 
     with ThreadPoolExecutor(1) as thread:  # A browser test may have left a loop in this one.
         return thread.submit(asyncio.run, main()).result()
@@ -48,9 +48,9 @@ def test_one_bad_job_fails_alone():
     assert "division by zero" in bad.message
 
 
-@pytest.mark.parametrize("size", [0, lanes.QUEUE_BYTES // 4])
+@pytest.mark.parametrize("size", [0, group_commit.QUEUE_BYTES // 4])
 def test_a_full_queue_refuses_and_the_rest_are_written(size):
-    room = 4 if size else lanes.QUEUE_JOBS
+    room = 4 if size else group_commit.QUEUE_JOBS
     results = run(reciprocals, [2] * (room + 3), size)
     assert [value for value, _ in results[:room]] == [0.5] * room
     assert [type(result) for result in results[room:]] == [Unavailable] * 3
@@ -58,10 +58,10 @@ def test_a_full_queue_refuses_and_the_rest_are_written(size):
 
 def test_jobs_that_have_waited_too_long_are_dropped(monkeypatch):
     async def slowly(connection, numbers):
-        monkeypatch.setattr(lanes, "QUEUE_SECONDS", 0)
+        monkeypatch.setattr(group_commit, "QUEUE_SECONDS", 0)
         return await reciprocals(connection, numbers)
 
-    first, second = run(slowly, [1, 2], lanes.BATCH_BYTES)
+    first, second = run(slowly, [1, 2], group_commit.BATCH_BYTES)
     assert (first, type(second)) == ((1, 1), Unavailable)
 
 
@@ -69,9 +69,9 @@ def test_a_silent_server_is_given_up_on_and_the_next_batch_reconnects(monkeypatc
     deadlines = iter([0.01, 60, 60])
 
     async def sleep(connection, seconds):
-        monkeypatch.setattr(lanes, "WRITE_SECONDS", next(deadlines))  # For the next batch.
+        monkeypatch.setattr(group_commit, "WRITE_SECONDS", next(deadlines))  # For the next batch.
         return await (await connection.execute("SELECT pg_sleep(%s)", seconds)).fetchall()
 
-    monkeypatch.setattr(lanes, "QUEUE_SECONDS", 600)
-    _, silent, next_one = run(sleep, [0, 2, 0], lanes.BATCH_BYTES)
+    monkeypatch.setattr(group_commit, "QUEUE_SECONDS", 600)
+    _, silent, next_one = run(sleep, [0, 2, 0], group_commit.BATCH_BYTES)
     assert (type(silent), next_one) == (Unavailable, ("",))

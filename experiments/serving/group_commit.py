@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import psycopg
 
-from experiments.serving.database import Connection, Link, deadline
+from experiments.serving.database import Connection, LazyConnection, deadline
 from experiments.serving.http import Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ QUEUE_SECONDS = 5
 WRITE_SECONDS = 11
 
 
-class Lane(Generic[Job, Result]):
+class GroupCommit(Generic[Job, Result]):
     """`write` does a batch in one transaction, and gives each job its result or its `Refusal`."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Lane(Generic[Job, Result]):
         self._write = write
         self._queue: deque[tuple[Job, asyncio.Future[Result], int, float]] = deque()
         self._bytes = 0
-        self._idle = [Link() for _ in range(connections)]
+        self._idle = [LazyConnection() for _ in range(connections)]
         self._writers: set[asyncio.Task[None]] = set()
         self._failing = False
 
@@ -64,7 +64,7 @@ class Lane(Generic[Job, Result]):
         for link in self._idle:
             await link.close()
 
-    async def _drain(self, link: Link) -> None:
+    async def _drain(self, link: LazyConnection) -> None:
         try:
             while self._queue:
                 jobs, futures = self._take()
@@ -88,7 +88,7 @@ class Lane(Generic[Job, Result]):
         self._bytes -= taken
         return jobs, futures
 
-    async def _commit(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
+    async def _commit(self, link: LazyConnection, jobs: list[Job]) -> Sequence[Result | Refusal]:
         try:
             results = await self._attempt(link, jobs)
         except Exception as error:
@@ -106,7 +106,7 @@ class Lane(Generic[Job, Result]):
         self._failing = False
         return results
 
-    async def _attempt(self, link: Link, jobs: list[Job]) -> Sequence[Result | Refusal]:
+    async def _attempt(self, link: LazyConnection, jobs: list[Job]) -> Sequence[Result | Refusal]:
         connection = await link.get()
         with deadline(connection, WRITE_SECONDS):
             return await self._write(connection, jobs)

@@ -1,4 +1,7 @@
-"""The queue of units to recompute. Whatever changes a log notes its units in the same commit."""
+"""The queue of dirty units: those whose logs have changed since their sums were last computed.
+
+It is the table `touch`. A log's serial id would not do as a cursor, since ids commit out of order.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,7 +14,9 @@ LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 CHUNK = 20_000
 
 
-class Touch(NamedTuple):
+class DirtyUnits(NamedTuple):
+    """One entry of the queue. `since` is the earliest time in what changed."""
+
     project_id: int | None
     experiment_id: int | None
     series_id: int | None
@@ -21,7 +26,12 @@ class Touch(NamedTuple):
     created_at: datetime
 
 
-def touch(
+def marking(owner: str, rows: str) -> str:
+    """SQL that queues `rows`, whose columns are those of `owner`, then `since` and the units."""
+    return f"INSERT INTO touch ({owner}, since, units) {rows}"
+
+
+def mark_dirty(
     units: Sequence[str] = (),
     *,
     project_id: int | None = None,
@@ -31,34 +41,34 @@ def touch(
     due: datetime | None = None,
     created_at: datetime | None = None,
 ) -> None:
-    """With no units, it only has the phase looked at again.
+    """Queue these units to be recomputed. With none, the phase is only looked at again.
 
-    A touch that is passed on keeps its `created_at`, or results would seem newer than they are.
+    An entry that is passed on keeps its `created_at`, or results would seem newer than they are.
     """
     where = {"project": project_id, "phase": phase_id, "series": series_id, "created": created_at}
+    insert = marking(
+        "project_id, phase_id, series_id, due, created_at",
+        """VALUES (%(project)s, %(phase)s, %(series)s, %(due)s,
+            coalesce(%(created)s, clock_timestamp()), %(since)s, %(units)s::text[])""",
+    )
     for start in range(0, len(units) or 1, CHUNK):
-        sql.execute(
-            """INSERT INTO touch (project_id, phase_id, series_id, since, due, units, created_at)
-               VALUES (%(project)s, %(phase)s, %(series)s, %(since)s, %(due)s, %(units)s::text[],
-                   coalesce(%(created)s, clock_timestamp()))""",
-            where | {"since": since, "due": due, "units": list(units[start : start + CHUNK])},
-        )
+        chunk = list(units[start : start + CHUNK])
+        sql.execute(insert, where | {"since": since, "due": due, "units": chunk})
 
 
-def touch_query(
+def mark_dirty_from(
     query: str, params: sql.Params, *, series_id: int, since: datetime, bulk: bool, chunk: int
 ) -> int:
-    """Touch the units that `query` selects, for one series of `%(phase)s`, and count them."""
-    count = sql.value(
-        f"""
-        WITH added AS (
-            INSERT INTO touch (phase_id, series_id, since, bulk, units)
-            SELECT %(phase)s, %(series)s, %(since)s, %(bulk)s, array_agg(unit)
+    """Queue the units that `query` selects, for one series of `%(phase)s`, and count them."""
+    insert = marking(
+        "phase_id, series_id, bulk",
+        f"""SELECT %(phase)s, %(series)s, %(bulk)s, %(since)s, array_agg(unit)
             FROM (SELECT unit, (row_number() OVER (ORDER BY unit) - 1) / {chunk} AS chunk
                   FROM ({query}) found) numbered
-            GROUP BY chunk ORDER BY chunk
-            RETURNING size)
-        SELECT sum(size) FROM added""",
+            GROUP BY chunk ORDER BY chunk""",
+    )
+    count = sql.value(
+        f"WITH added AS ({insert} RETURNING size) SELECT sum(size) FROM added",
         {**params, "series": series_id, "since": since, "bulk": bulk},
     )
     return int(count or 0)
@@ -66,10 +76,10 @@ def touch_query(
 
 def claim(
     phase_id: int | None, now: datetime, *, limit: int, bulk_of: list[int] | None = None
-) -> list[Touch]:
-    """Take the oldest touches, up to about `limit` units. A rollback gives them back.
+) -> list[DirtyUnits]:
+    """Take the oldest entries, up to about `limit` units. A rollback gives them back.
 
-    They are live ones, or with `bulk_of`, lots of a pass over all the units of those series.
+    They are live ones, or with `bulk_of`, batches of a pass over all the units of those series.
     """
     mine = "phase_id IS NULL" if phase_id is None else "phase_id = %(phase)s"
     mine += " AND NOT bulk" if bulk_of is None else " AND bulk AND series_id = ANY(%(series)s)"
@@ -85,11 +95,11 @@ def claim(
         RETURNING project_id, experiment_id, series_id, since, due, units, created_at""",
         {"phase": phase_id, "now": now, "series": bulk_of, "limit": limit},
     )
-    return [Touch(*row) for row in found]
+    return [DirtyUnits(*row) for row in found]
 
 
 def absorbed_until(phase_id: int, project_id: int, now: datetime) -> datetime:
-    """All that was logged before this time is in the phase's sums."""
+    """The time before which all that was logged is in the phase's sums."""
     oldest: datetime | None = sql.value(
         "SELECT min(created_at) FROM touch WHERE NOT bulk AND size > 0 "
         "AND (phase_id = %(phase)s OR (phase_id IS NULL AND project_id = %(project)s))",

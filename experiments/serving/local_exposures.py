@@ -4,38 +4,37 @@ from datetime import datetime
 
 from msgspec import Struct, structs
 
+from experiments.logs.appending import appending
+from experiments.logs.dirty import marking
 from experiments.serving.database import Connection
 from experiments.serving.enrolling import holdout_row, rollout_bucket
-from experiments.serving.exposure_log import Exposure
+from experiments.serving.exposure_log import ExposureRow
 from experiments.serving.http import encode
-from experiments.serving.snapshot import Project, Served
+from experiments.serving.snapshot import Served, ServedProject
 from manyarms_sdk import wire
 from manyarms_sdk.decoding import Batch, Invalid
 
 
-class Report(Struct, gc=False):
+class ReportedExposure(Struct, gc=False):
     """`counted` is off for the holdout's row that comes with an experiment's."""
 
     at: datetime
-    row: Exposure
+    row: ExposureRow
     counted: bool = True
 
 
 # A stored exposure keeps its epoch, bucket and arm, and takes the earliest time reported.
-_STORE = """
-WITH stored AS (
-    INSERT INTO exposure AS old (phase_id, epoch_id, at, probability, unit, bucket, arm)
-    SELECT phase, epoch, at, probability, unit, bucket, arm
+_ADD = appending(
+    "exposure",
+    "phase_id, epoch_id, at, probability, unit, bucket, arm",
+    """SELECT phase, epoch, at, probability, unit, bucket, arm
     FROM json_to_recordset(%(rows)s::json) AS r(
         unit text COLLATE "C", phase bigint, epoch bigint, bucket text, arm text,
         probability float8, at timestamptz)
     ORDER BY unit, phase
-    ON CONFLICT (unit, phase_id) DO UPDATE SET at = excluded.at WHERE excluded.at < old.at
-    RETURNING unit, phase_id, at, xmax = 0 AS new),
-touched AS (
-    INSERT INTO touch (phase_id, since, units)
-    SELECT phase_id, min(at), array_agg(unit) FROM stored GROUP BY 1)
-SELECT unit, phase_id FROM stored WHERE new"""
+    ON CONFLICT (unit, phase_id) DO UPDATE SET at = excluded.at WHERE excluded.at < old.at""",
+)
+_STORE = f"WITH {_ADD} SELECT unit, phase_id FROM added WHERE is_new"
 
 _CROSSOVERS = """
 WITH crossed AS (
@@ -46,11 +45,10 @@ WITH crossed AS (
         SELECT bucket, arm FROM exposure WHERE unit = r.unit AND phase_id = r.phase LIMIT 1) e
     WHERE (e.bucket, e.arm) <> (r.bucket, r.arm) ORDER BY 1, 2
     ON CONFLICT DO NOTHING RETURNING phase_id)
-INSERT INTO touch (phase_id, since, units)
-SELECT DISTINCT phase_id, now(), '{}'::text[] FROM crossed"""
+""" + marking("phase_id", "SELECT DISTINCT phase_id, now(), '{}'::text[] FROM crossed")
 
 
-def reports_of(batch: Batch[wire.Exposure], project: Project) -> list[Report]:
+def reports_of(batch: Batch[wire.Exposure], project: ServedProject) -> list[ReportedExposure]:
     """Exposures that the experiment cannot have drawn are added to `batch.rejected`."""
     reports = []
     for exposure, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
@@ -60,10 +58,10 @@ def reports_of(batch: Batch[wire.Exposure], project: Project) -> list[Report]:
                 raise Invalid("experiment", f"there is no local experiment {exposure.experiment!r}")
             held_out = exposure.reason == "holdout"
             if not held_out:
-                reports.append(Report(at, _checked(exposure, served)))
+                reports.append(ReportedExposure(at, _checked(exposure, served)))
             if holdout := served.under(project.holdout):
                 row = holdout_row(holdout, served.project_id, exposure.unit)
-                reports.append(Report(at, row, counted=held_out))
+                reports.append(ReportedExposure(at, row, counted=held_out))
             elif held_out:
                 raise Invalid("reason", "the project has no running holdout")
         except Invalid as error:
@@ -71,7 +69,7 @@ def reports_of(batch: Batch[wire.Exposure], project: Project) -> list[Report]:
     return reports
 
 
-def _checked(exposure: wire.Exposure, served: Served) -> Exposure:
+def _checked(exposure: wire.Exposure, served: Served) -> ExposureRow:
     epoch = served.epochs.get(exposure.epoch)
     if epoch is None:
         raise Invalid("epoch", "is not one of this experiment's")
@@ -89,12 +87,12 @@ def _checked(exposure: wire.Exposure, served: Served) -> Exposure:
             probability = 1.0
     if not probability:
         raise Invalid("arm", "is not one that this bucket serves")
-    return Exposure(exposure.unit, epoch.phase_id, None, exposure.epoch, key, arm, probability)
+    return ExposureRow(exposure.unit, epoch.phase_id, None, exposure.epoch, key, arm, probability)
 
 
-async def write_reports(connection: Connection, jobs: list[list[Report]]) -> list[int]:
+async def write_reports(connection: Connection, jobs: list[list[ReportedExposure]]) -> list[int]:
     """How many of each request's exposures were new."""
-    first: dict[tuple[str, int], Report] = {}
+    first: dict[tuple[str, int], ReportedExposure] = {}
     for job in jobs:
         for report in job:
             key = report.row.unit, report.row.phase
