@@ -17,7 +17,7 @@ def validate_time_zone(name: str) -> None:
 
 
 def validate_address(address: str) -> None:
-    """Stricter than Django, which allows quoted names that a mail header would misread."""
+    """Check an email address. Django would allow quoted names that a header misreads."""
     validate_email(address)
     if len(address) > 254 or "=?" in address or not re.fullmatch(r"[!#-Z^-~]+", address):
         raise ValidationError("Enter a plain email address, such as name@example.com.")

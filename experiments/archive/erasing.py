@@ -14,7 +14,7 @@ from experiments.models.archive import LogFile
 def erase(
     project_id: int, ids: list[str], progress: Callable[[float], None]
 ) -> tuple[Counter[str], list[str]]:
-    """Rows removed, by log, and what kept it from the rest. Call it inside `files.our_turn`."""
+    """Erase ids inside `files.our_turn`. Returns the rows removed by log, and any problems."""
     removed: Counter[str] = Counter()
     problems = []
     try:

@@ -49,7 +49,7 @@ def unit_erase(
     actor: Actor,
     progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, int]:
-    """The exposures, decisions and events removed. If it is interrupted, run it again."""
+    """Erase a unit, and count the rows removed. If it is interrupted, run it again."""
     unit = checked(unit)
     # Throughout, so that no row is on its way between the database and the archive.
     with files.our_turn(lambda: progress(0.0)):
@@ -93,7 +93,7 @@ def _params(project: Project, ids: list[str]) -> sql.Params:
 
 
 def _take_out_of_sums(project: Project, ids: list[str]) -> None:
-    """By excluding the unit first, so that the sums still equal a rebuild afterwards."""
+    """Exclude the unit and wait for the roll-up, so that the sums still equal a rebuild."""
     with transaction.atomic():
         Exclusion.objects.bulk_create(Exclusion(project=project, unit=one) for one in ids)
         recount(Phase.objects.filter(experiment__project=project), ids)

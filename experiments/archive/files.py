@@ -59,7 +59,7 @@ def _stop_watching(partition: str) -> None:
 
 
 def write(store: Store, log: str, project_id: int, frame: "pl.DataFrame") -> LogFile:
-    """An unlisted file. Its row comes first, so that a kill leaves nothing unaccounted for."""
+    """Write a file, not yet listed. Its row comes first, so a kill leaves no stray file."""
     from experiments.archive.frames import to_parquet
 
     data = to_parquet(frame)

@@ -27,7 +27,7 @@ Fingerprint = tuple[int, int]
 
 
 def columns_of(table: str) -> Columns:
-    """From the catalogue, so that a column which a later version adds is archived too."""
+    """A log's columns, read from PostgreSQL so that any added later is archived too."""
     query = """SELECT attname, format_type(atttypid, NULL) FROM pg_attribute
         WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
     return dict(sql.rows(query, {"table": table}))
@@ -76,13 +76,13 @@ def fingerprint(query: str, params: sql.Params) -> Fingerprint:
 
 
 def fingerprint_of(frame: pl.DataFrame, columns: Columns) -> Fingerprint:
-    """As the database computes it, of the rows that `insert` would write."""
+    """A checksum of the rows that `insert` would write, computed by the database."""
     parts = [fingerprint(*lot) for lot in _as_queries(frame, columns)]
     return sum(count for count, _ in parts), sum(total for _, total in parts)
 
 
 def insert(table: str, frame: pl.DataFrame) -> None:
-    """Columns that were added after the file was written get their defaults."""
+    """Put archived rows back. Columns added since they were written get their defaults."""
     columns = {name: kind for name, kind in columns_of(table).items() if name in frame.columns}
     for query, params in _as_queries(frame, columns):
         sql.execute(f"INSERT INTO {table} ({', '.join(columns)}) {query}", params)

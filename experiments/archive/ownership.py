@@ -33,7 +33,7 @@ def to_read() -> Store:
 
 
 def to_change() -> Store:
-    """A place with no mark becomes ours, unless we have files somewhere."""
+    """Open the archive for writing. An unmarked place becomes ours if we have no files."""
     store = open_store()
     if not _has_files() and not _mark_in(store):
         _mark(store)
@@ -42,7 +42,7 @@ def to_change() -> Store:
 
 
 def require(store: Store) -> None:
-    """Ask again before each step that cannot be undone: shares drop, and owners change."""
+    """Check that the archive is still ours. Do so before each step that cannot be undone."""
     if not (found := _mark_in(store)):
         raise ArchiveError(UNMARKED)
     if found != _our_mark():
@@ -50,7 +50,7 @@ def require(store: Store) -> None:
 
 
 def take(*, files_lost: bool) -> None:
-    """Call it inside `files.our_turn`. The earlier owner is refused from now on."""
+    """Become the archive's owner, inside `files.our_turn`. The earlier one is then refused."""
     store, listed = open_store(), LogFile.objects.filter(listed=True, lost=False)
     known = files_lost or _mark_in(store) or not listed
     if not (known or any(_found(store, file.path) for file in listed)):

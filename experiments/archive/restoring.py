@@ -21,7 +21,7 @@ HOLD = timedelta(days=30)
 def bring_back(
     experiment: Experiment, actor: Actor, progress: Callable[[float], None] = lambda share: None
 ) -> Counter[str]:
-    """Rows restored, by log. Each file is one commit, so an interrupted run can be repeated."""
+    """Restore an experiment's logs, a file in each commit, and count the rows by log."""
     from experiments.archive import frames
 
     restored: Counter[str] = Counter()
@@ -45,7 +45,7 @@ def bring_back(
 
 
 def fetch_needed() -> None:
-    """Work that waits for the logs of a live experiment, or of a new import, gets them unasked."""
+    """Restore, unasked, the logs that a live experiment or a new import is waiting for."""
     waiting, failures = parking.release(), []
     for span in spans.needed(timezone.now()) if waiting else []:
         if span.phase.pk in waiting and spans.logs_gone(span.phase):

@@ -21,7 +21,7 @@ ASK_THE_OPERATOR = "Whoever runs this site can see why with the command: manyarm
 
 
 class PartitionState(Struct):
-    """Partitions are shared by all projects. `needed_by` names this project's experiments."""
+    """One partition, which all projects share. `needed_by` is this project's experiments."""
 
     log: str
     start: datetime | None
@@ -50,7 +50,7 @@ class Absent(Struct):
 
 
 class ArchiveState(Struct):
-    """Retention is off while `location` is null. Sizes are in bytes."""
+    """The archive and the partitions, with sizes in bytes. With no `location` it is off."""
 
     location: str | None
     after_days: int
@@ -62,7 +62,7 @@ class ArchiveState(Struct):
 
 
 def state_of(project: Project | None) -> ArchiveState:
-    """Of one project, or of the whole site."""
+    """The archive's state for one project, or for the whole site."""
     now, last = timezone.now(), LastRun.objects.first()
     used = spans.needed(now)
     listed = spans.files_of(project.pk) if project else LogFile.objects.filter(listed=True)

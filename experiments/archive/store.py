@@ -62,7 +62,7 @@ class Folder:
 
 
 class S3Bucket:
-    """Its keys, region and endpoint come from the usual AWS_ variables."""
+    """An archive in S3. Its keys, region and endpoint come from the usual AWS_ variables."""
 
     def __init__(self, url: str) -> None:
         from obstore.exceptions import BaseError
@@ -87,7 +87,7 @@ class S3Bucket:
 
 
 def open_store() -> Store:
-    """Unchecked. Go through `ownership`."""
+    """Open the archive without checking whose it is. Prefer `ownership`, which does."""
     location = settings.ARCHIVE
     if not location:
         raise ArchiveError("MANYARMS_ARCHIVE is not set. It names the archive's folder or bucket.")

@@ -98,7 +98,7 @@ def as_array(texts: Sequence[str]) -> str:
 
 @contextmanager
 def snapshot() -> Iterator[None]:
-    """Several reads of one moment."""
+    """Make the reads inside see the database as it was at one moment."""
     outermost = not connection.in_atomic_block
     with transaction.atomic():
         if outermost:
@@ -107,7 +107,7 @@ def snapshot() -> Iterator[None]:
 
 
 def use_indexes() -> None:
-    """For this transaction. A new series has no statistics, so the planner would scan tables."""
+    """Make this transaction use indexes. With no statistics yet, it would scan tables."""
     off = ("enable_seqscan", "enable_memoize", "jit")
     execute("SET LOCAL work_mem = '64MB';" + "".join(f"SET LOCAL {name} = off;" for name in off))
 

@@ -90,7 +90,7 @@ def status_of(experiment: Experiment) -> Status:
 
 
 def _winner_withdrawn(experiment: Experiment, rollout: Rollout) -> bool:
-    """A list annotates its experiments with this, to save a query for each."""
+    """Whether the rolled-out arm is withdrawn. A list annotates this, to save queries."""
     known: bool | None = getattr(experiment, "winner_withdrawn", None)
     withdrawn = experiment.arms.filter(key=rollout.arm, withdrawn_at__isnull=False)
     return withdrawn.exists() if known is None else known

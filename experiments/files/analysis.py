@@ -11,7 +11,7 @@ import polars as pl
 from experiments.files.columns import Column, FileError, fold, listed, quoted
 from experiments.files.table import Table
 from experiments.files.tally import LARGEST_VALUE, Missing, Tally, by_unit
-from experiments.stats import Comparison, SampleRatio, compare, imbalance, sample_ratio
+from experiments.stats import Inference, SampleRatioCheck, compare, imbalance, sample_ratio
 from experiments.stats.verdicts import MIN_NONZERO, MIN_UNITS
 
 
@@ -20,7 +20,7 @@ class Finding:
     metric: str
     baseline: str
     variant: str
-    comparison: Comparison
+    comparison: Inference
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Analysis:
 
     rows: int
     units: dict[str, int]
-    srm: SampleRatio | None
+    srm: SampleRatioCheck | None
     findings: list[Finding]
     notes: list[str]
 
@@ -144,7 +144,7 @@ def _arm_key(name: str) -> str:
 
 def _check_split(
     units: dict[str, int], split: Mapping[str, float], first_rows: Mapping[str, int]
-) -> SampleRatio:
+) -> SampleRatioCheck:
     shares = {_arm_key(name): share for name, share in split.items()}
     for arm in units:
         if _arm_key(arm) not in shares:
@@ -154,7 +154,7 @@ def _check_split(
 
 
 def _cautions(
-    tally: Tally, keys: Mapping[str, str], arms: list[str], srm: SampleRatio | None
+    tally: Tally, keys: Mapping[str, str], arms: list[str], srm: SampleRatioCheck | None
 ) -> Iterator[str]:
     if srm and srm.alarm:
         yield (

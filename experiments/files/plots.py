@@ -2,12 +2,12 @@
 
 from experiments.files.analysis import Analysis
 from experiments.files.columns import printable
-from experiments.stats import Comparison
+from experiments.stats import Inference
 
 COLOURS = {"better": "#1a7f37", "worse": "#cf222e", "no verdict": "#6e7781"}
 
 
-def interval_bar(result: Comparison, reach: float, half_width: int) -> str:
+def interval_bar(result: Inference, reach: float, half_width: int) -> str:
     """The lift and its interval on a line that runs from −reach to +reach."""
     line = [" "] * (2 * half_width + 1)
 

@@ -74,7 +74,7 @@ def save(experiment: Experiment, bucket: Bucket, policy: Policy, version: int) -
 
 
 def logged_as(phase: Phase, bucket: Bucket, baseline: Bucket) -> list[str]:
-    """What this phase's logs hold in place of the key, for traffic that the bucket served."""
+    """The names under which a phase logs a bucket's traffic. A rollout logs its two sides."""
     if phase.rollout is None:
         return [bucket.key]
     served = {Phase.MOVED: phase.rollout.bucket, Phase.UNMOVED: baseline.key}

@@ -94,7 +94,7 @@ def _update(policy: Policy, changes: Iterable[Change], metric: Metric, now: floa
 
 
 def slot_rewards(claimed: list[float] | None, y: float, size: int, metric: Metric) -> list[float]:
-    """What no slot can claim, such as a purchase that names no item, is shared among them."""
+    """Each slot's reward. One that names no slot, such as a purchase, is shared by all."""
     if metric.kind == Metric.Kind.CTR or claimed or not y:
         return claimed or [0.0] * size
     return [y / size] * size

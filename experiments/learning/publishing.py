@@ -18,7 +18,7 @@ SERVING_STATES = (Experiment.State.RUNNING, Experiment.State.ROLLED_OUT)
 
 
 def publish(experiment: Experiment) -> None:
-    """After an edit. Call it in that transaction, with the experiment's row locked."""
+    """Tell the servers of an edit. Call it in that transaction, with the row locked."""
     if (phase := experiment.phase) is not None:
         stored = _stored(phase.pk)
         buckets, last = epoch_buckets(experiment), stored.epoch
@@ -33,7 +33,7 @@ def publish(experiment: Experiment) -> None:
 
 
 def publish_weights(experiment: Experiment) -> None:
-    """After learning, with the row locked: the weights of the buckets that have moved enough."""
+    """Publish the weights that learning has moved enough. The row must be locked."""
     if experiment.phase is None or (last := _stored(experiment.phase.pk).epoch) is None:
         return
     pairs = zip(last.buckets, epoch_buckets(experiment), strict=True)
@@ -48,14 +48,14 @@ def publish_weights(experiment: Experiment) -> None:
 
 
 def _note_serving(phase: Phase, serving: bool) -> None:
-    """What units see and do while they get another arm must not count under their own."""
+    """Record a switch on or off, so that what units do meanwhile can be left out."""
     if phase.was_serving(LATEST) != serving:
         phase.switches.append(timezone.now())
         phase.save(update_fields=["switches"])
 
 
 def _stored(phase_id: int) -> Phase:
-    """Read afresh, since the experiment's own copy may be older than its lock."""
+    """Read a phase afresh, since the experiment's own copy may be older than its lock."""
     return Phase.objects.select_related("epoch").get(pk=phase_id)
 
 
@@ -110,7 +110,7 @@ def phase_begin(experiment: Experiment, rollout: Rollout | None = None, share: f
 
 
 def _planned_seconds(experiment: Experiment, now: datetime) -> float | None:
-    """An end time that is known at the start shortens the plan. One set later cannot."""
+    """The length of a plan by time. An end time that is known at the start shortens it."""
     if not experiment.planned_by_time or experiment.kind == Experiment.Kind.IMPORTED:
         return None
     length = timedelta(days=experiment.planned_days)

@@ -16,7 +16,7 @@ def new(seconds: float, experiment_id: int) -> str:
 
 
 def experiment_of(decision_id: str) -> int | None:
-    """None if this is not the id of a decision."""
+    """The experiment that a decision's id names, or None if it is no such id."""
     return (
         int(decision_id[14:18] + decision_id[19:23], 16) if _FORM.fullmatch(decision_id) else None
     )

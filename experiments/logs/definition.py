@@ -89,14 +89,14 @@ class Definition(msgspec.Struct, dict=True):
 
     @cached_property
     def slice(self) -> timedelta:
-        """About a tenth of the window. It divides an hour, so that slices merge by hour."""
+        """The step in which windows close: about a tenth of one, and dividing an hour."""
         return timedelta(seconds=max(s for s in SLICES if s == 1 or s * 10 <= self.window_seconds))
 
     def slice_of(self, at: datetime) -> datetime:
         return at - (at - ORIGIN) % self.slice
 
     def closed_until(self, phase: Phase, now: datetime) -> datetime:
-        """Windows that opened before this have closed. A rollout leaves the rest open for good."""
+        """The time before which every window has closed. An ended phase closes no more."""
         if self.imported:
             return LATEST
         return self.slice_of(min(now, phase.ended_at or now) - self.window)
@@ -110,7 +110,7 @@ class Definition(msgspec.Struct, dict=True):
         return self.slice_of(opened) + self.slice + self.window
 
     def capped(self, y: float, d: float, cap: float | None) -> tuple[float, float]:
-        """Both sides of a ratio shrink together, so that a cap leaves the ratio itself alone."""
+        """Apply a cap. Both sides of a ratio shrink together, so the ratio is unchanged."""
         if cap is None or y <= cap:
             return y, d
         return cap, d * cap / y if self.kind == Kind.RATIO else d

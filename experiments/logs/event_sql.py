@@ -12,7 +12,7 @@ _NUMBER = "'^-?[0-9]{1,100}([.][0-9]{1,100})?$'"
 
 
 class EventSql:
-    """Users' text reaches the database only through `params`."""
+    """Builds a metric's conditions and amounts. Users' text goes only into `params`."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -34,13 +34,13 @@ class EventSql:
 
     @property
     def ours(self) -> str:
-        """An event that names an experiment counts only there."""
+        """The condition that an event names this experiment or none."""
         if self.definition.counts_every_event:
             return "true"
         return "(ev.experiment_id IS NULL OR ev.experiment_id = %(experiment)s)"
 
     def outside_pauses(self, phase: Phase) -> str:
-        """In a pause everyone gets the control, so what they do says nothing of their own arm."""
+        """The condition that an event is not from a pause, when everyone got the control."""
         spans = [
             f"(ev.at < {self.bind(start)} OR ev.at >= {self.bind(end or LATEST)})"
             for start, end in phase.pauses()

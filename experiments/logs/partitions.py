@@ -39,7 +39,7 @@ class Busy(Conflict):
 
 
 class Partition(NamedTuple):
-    """Rows from `start` up to `end`. None is the beginning, or the end, of time."""
+    """A log's rows from `start` up to `end`. None is the beginning, or the end, of time."""
 
     log: str
     name: str

@@ -30,7 +30,7 @@ class Span(NamedTuple):
     last: datetime
 
     def first_in(self, log: str) -> datetime | None:
-        """None if it does not read that log. Decisions have no look-back."""
+        """The earliest time that it reads in this log, or None if it does not read it."""
         if log == "event":
             return self.first
         return None if self.phase.experiment.sticky else _earlier(self.phase.started_at, MARGIN)
@@ -96,7 +96,7 @@ def needed(now: datetime) -> list[Span]:
 
 
 def in_use(now: datetime) -> list[Span]:
-    """Also the logs that some roll-up is about to read."""
+    """The spans of `needed`, and those that some roll-up is about to read."""
     busy = "SELECT DISTINCT phase_id FROM touch WHERE due IS DISTINCT FROM %(parked)s"
     phases = [pk for (pk,) in sql.rows(busy, {"parked": LATEST}) if pk]
     return needed(now) + _spans(Phase.objects.filter(pk__in=phases))

@@ -56,7 +56,7 @@ class Invitation(models.Model):
 
 
 class SignInLink(models.Model):
-    """Printed by the command line. Following it deletes it."""
+    """A one-time link that the command line prints. Following it deletes it."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)

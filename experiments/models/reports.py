@@ -112,7 +112,7 @@ class Webhook(models.Model):
 
     @property
     def host(self) -> str:
-        """All of the address that is ever shown: in Slack's, the path is the password."""
+        """The only part of the address that is shown: in Slack's, the path is the password."""
         return urlsplit(self.url).netloc
 
 

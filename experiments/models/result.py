@@ -53,7 +53,7 @@ class Result(models.Model):
 
 
 class Crossing(models.Model):
-    """The latest time that a comparison crossed its boundary. See `measuring.crossings`."""
+    """The latest time that a comparison crossed its boundary. See `results.crossings`."""
 
     phase = models.ForeignKey(Phase, models.CASCADE, related_name="crossings")
     metric = models.CharField(max_length=100)

@@ -17,7 +17,7 @@ Role = Metric.Role
 # A comparison's metric, its bucket or else "", and its variant.
 Key = tuple[str, str, str]
 
-_SHARED = set(Comparison.__struct_fields__) & set(stats.Comparison.__dataclass_fields__)
+_SHARED = set(Comparison.__struct_fields__) & set(stats.Inference.__dataclass_fields__)
 
 
 def key_of(one: Comparison) -> Key:
@@ -32,7 +32,7 @@ def uses_covariate(phase: Phase, figures: MetricSums) -> bool:
 
 def compare_split(
     phase: Phase, figures: MetricSums, split: Split, looked: Container[Key] = (), **changes: Any
-) -> list[stats.Comparison]:
+) -> list[stats.Inference]:
     """Each variant against the baseline. `looked` are those whose fixed horizon has come."""
     design = design_of(phase, figures) | {
         "comparisons": len(split.keys) - 1,
@@ -56,7 +56,7 @@ def compare_split(
     return [stats.compare(baseline, one, **own) for one, own in zip(variants, designs, strict=True)]
 
 
-def shaped(metric: Metric, split: Split, variant: str, found: stats.Comparison) -> Comparison:
+def shaped(metric: Metric, split: Split, variant: str, found: stats.Inference) -> Comparison:
     fields: dict[str, Any] = {name: getattr(found, name) for name in _SHARED}
     fields |= {"metric": metric.key, "role": metric.role, "between": split.between}
     return Comparison(bucket=split.bucket, baseline=split.keys[0], variant=variant, **fields)
@@ -96,7 +96,7 @@ def compare_all(
 
 def _with_shared_error(
     phase: Phase, measured: Sequence[MetricSums], split: Split, looked: Container[Key]
-) -> dict[str, list[stats.Comparison]]:
+) -> dict[str, list[stats.Inference]]:
     """By metric. The secondary metrics share one error rate, and the guardrails another."""
     roles = [one.metric.role for one in measured]
     stages = sum(s["share"] < 1 for s in phase.rollout.stages) if phase.rollout else 1
@@ -117,7 +117,7 @@ def _with_shared_error(
 
 
 def _add_guardrail(
-    one: Comparison, found: stats.Comparison, figures: MetricSums, variants: int
+    one: Comparison, found: stats.Inference, figures: MetricSums, variants: int
 ) -> None:
     one.margin = figures.metric.margin
     if figures.blind:

@@ -20,14 +20,14 @@ _FIGURES = ("verdict", "difference", "interval", "lift", "lift_interval", "p_val
 
 
 def follow(
-    found: stats.Comparison,
+    found: stats.Inference,
     decided: Decided | None,
     phase: Phase,
     now: datetime,
     *,
     units: int,
     finished: bool,
-) -> tuple[stats.Comparison, Decided | None]:
+) -> tuple[stats.Inference, Decided | None]:
     """The present figures with the verdict that they bear, and the crossing to remember.
 
     Once a test is `finished`, no more data will come, so the lack of a crossing is its answer.
@@ -54,6 +54,6 @@ def follow(
     return found, decided
 
 
-def _crosses_at_any_look(found: stats.Comparison) -> bool:
+def _crosses_at_any_look(found: stats.Inference) -> bool:
     """A fixed horizon's one look is spent. An exclusion allows more, at a sequential price."""
     return bool(abs(found.z or 0) >= critical("open_ended", found.alpha / found.comparisons))

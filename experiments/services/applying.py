@@ -23,7 +23,7 @@ _STATES = {
 
 
 class Document(Spec):
-    """Each experiment is as in a create request, and may add the `state` that it should be in."""
+    """What `apply` takes. Each experiment is as in a create request, with perhaps a `state`."""
 
     experiments: Annotated[list[dict[str, Any]], Meta(max_length=1000)] = []
     metrics: Annotated[list[MetricFields], Meta(max_length=1000)] = []
@@ -38,7 +38,7 @@ class Applied(Struct):
 
 @transaction.atomic
 def apply(*, project: Project, document: Document, actor: Actor) -> list[Applied]:
-    """All of it or none. Experiments that the document does not name are left alone."""
+    """Make all of a document's changes or none. Other experiments are left alone."""
     applied: list[Applied] = []
     for index, spec in enumerate(document.metrics):
         wanted = metrics.checked(spec, f"metrics[{index}].")

@@ -71,7 +71,7 @@ def _check_count(experiment: Experiment, *, added: bool) -> None:
 
 @transaction.atomic
 def arms_update(*, experiment: Experiment, specs: list[ArmSpec], actor: Actor) -> tuple[int, int]:
-    """Returns how many were added and how many were changed."""
+    """Add or change arms, and return how many were added and how many were changed."""
     lock_live(experiment)
     listed = experiment.arms.filter(key__in=keys_of("arms", specs[:AUDITED_ARMS]))
     before = {arm.key: arm_fields(arm) for arm in listed.all()}
@@ -105,7 +105,7 @@ def arms_adopt(experiment_id: int, candidates: list[Candidate]) -> None:
 
 
 def arms_expire() -> None:
-    """Policies skip an expired arm at once. This takes it out of the epochs and the limits too."""
+    """Withdraw the arms that have expired. Policies skip them even before this runs."""
     expired = Arm.objects.filter(withdrawn_at=None, expires_at__lte=timezone.now())
     active = Experiment.objects.exclude(state__in=("draft", "stopped"))
     for pk in active.filter(pk__in=expired.values("experiment_id")).values_list("pk", flat=True):

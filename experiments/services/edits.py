@@ -100,7 +100,7 @@ def changes_what_is_served(bucket: Bucket, fields: dict[str, Any]) -> bool:
 
 
 def _check_buckets(experiment: Experiment, old: list[str], new: list[str]) -> None:
-    """Any but the baseline may go while it is empty. The rest keep their order."""
+    """Refuse to reorder buckets, or to remove the baseline or any that has units."""
     gone = [key for key in old[1:] if key not in new]
     kept = [key for key in old if key not in gone]
     in_use = gone and (
@@ -152,7 +152,7 @@ def check_sticky_arms(experiment: Experiment, specs: list[ArmSpec]) -> None:
 
 
 def _same_json(a: Any, b: Any) -> bool:
-    """To Python alone, `true` equals `1`."""
+    """Whether two values are the same JSON. To Python, `true` equals `1`."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same_json(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
@@ -161,14 +161,14 @@ def _same_json(a: Any, b: Any) -> bool:
 
 
 def check_mode(experiment: Experiment, spec: ExperimentSpec) -> None:
-    """Before the rest, whose meaning depends on these."""
+    """Refuse a change of mode. It is checked first, since other settings depend on it."""
     for name in ("mode", "local"):
         if getattr(spec, name) != getattr(experiment, name):
             raise _frozen(name, FROZEN[name])
 
 
 def check_arms(experiment: Experiment, keys: list[str]) -> None:
-    """A sticky experiment's arms must all stay. Per request, those left out are left alone."""
+    """Refuse to remove a sticky experiment's arm, or to make another its control."""
     if not experiment.sticky:
         return
     stored = list(experiment.arms.values_list("key", flat=True))

@@ -48,7 +48,7 @@ def _audited(experiment: Experiment) -> dict[str, Any]:
 def experiment_create(
     *, project: Project, data: object, actor: Actor, kind: str = Experiment.Kind.LIVE
 ) -> Experiment:
-    """A draft, from an `ExperimentSpec` or the same as plain values."""
+    """Create a draft, from an `ExperimentSpec` or the same as plain values."""
     experiment = Experiment(project=project, owner=actor.user, kind=kind)
     _write(experiment, parse(data, ExperimentSpec), with_arms=True)
     audit(
@@ -157,7 +157,7 @@ def _check_settings(spec: ExperimentSpec) -> None:
 
 
 def experiment_clone(*, experiment: Experiment, key: str, actor: Actor) -> Experiment:
-    """A draft with the same settings and live arms, outside any layer, which draws afresh."""
+    """Create a draft with the same settings and live arms, a new salt and no layer."""
     data = clone_of(experiment, key)
     return experiment_create(project=experiment.project, data=data, actor=actor)
 
@@ -188,7 +188,7 @@ def next_end(experiment: Experiment) -> datetime | None:
 
 @transaction.atomic
 def experiment_delete(*, experiment: Experiment, actor: Actor) -> None:
-    """Only a draft, which has no data. Anything else can be archived."""
+    """Delete a draft. Anything else has data, and can only be archived."""
     lock(experiment)
     state_after(experiment, "delete")
     audit(

@@ -70,7 +70,7 @@ def key_of(secret: str) -> ApiKey | None:
 
 
 def _origin(text: str) -> str:
-    """As a browser writes it in the Origin header, so that servers compare text with text."""
+    """Write an origin as a browser does in its header, so that servers can compare texts."""
     try:
         url = urlsplit(text.strip().lower())
         host, port = (url.hostname or "").encode("idna").decode(), url.port

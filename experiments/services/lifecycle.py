@@ -83,7 +83,7 @@ def experiment_stop(*, experiment: Experiment, actor: Actor) -> None:
 
 @transaction.atomic
 def experiment_archive(*, experiment: Experiment, actor: Actor, archived: bool = True) -> None:
-    """Archiving only hides it from the list: a rolled-out winner is still served."""
+    """Hide it from the list, or show it again. A rolled-out winner is still served."""
     lock(experiment)
     if archived == bool(experiment.archived_at):
         return

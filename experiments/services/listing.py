@@ -11,7 +11,7 @@ from experiments.models import Arm, Project, Result
 def search(
     project: Project, words: str = "", state: str = "", *, archived: bool = False
 ) -> QuerySet[Any]:
-    """Newest first, each with the stored `summary` of its test."""
+    """Find experiments, newest first, each with the stored `summary` of its test."""
     found = project.experiments.filter(archived_at__isnull=not archived)
     for word in words.replace("\0", "").split()[:10]:
         texts = ("key", "name", "description", "notes")

@@ -24,7 +24,7 @@ INVITATIONS_A_DAY = 200
 
 @transaction.atomic
 def invite(*, project: Project, email: str, role: str, actor: Actor) -> tuple[Invitation, str]:
-    """Return the invitation and its link. Inviting an address again ends its earlier link."""
+    """Invite an address, and return the invitation and its link. Any earlier link ends."""
     email, now, token = clean_address(email), timezone.now(), new_token()
     _check(role)
     if project.memberships.filter(user__email=email).exists():

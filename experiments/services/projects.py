@@ -14,7 +14,7 @@ from experiments.models.access import Membership, Role
 
 
 def may_create_projects(user: User) -> bool:
-    """Not just any account: one that was removed from everything could start inviting people."""
+    """Whether a user is an admin somewhere. Otherwise an ex-member could go on inviting people."""
     return user.username == "admin" or user.memberships.filter(role=Role.ADMIN).exists()
 
 
@@ -59,5 +59,5 @@ def _record(project: Project, action: str, actor: Actor, before: dict[str, str] 
 
 
 def projects_of(user: User) -> QuerySet[Project]:
-    """In the order that the user joined them."""
+    """A user's projects, in the order that they joined them."""
     return Project.objects.filter(memberships__user=user).order_by("memberships__id")

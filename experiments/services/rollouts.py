@@ -25,7 +25,7 @@ REPEAT = timedelta(seconds=10)
 
 @transaction.atomic
 def rollout_start(*, experiment: Experiment, spec: RolloutSpec, actor: Actor) -> Rollout:
-    """A person may roll out what the advice would not. The audit log says what they overruled."""
+    """Begin a rollout. It may go against the advice, and the audit log then says so."""
     lock(experiment)
     state = state_after(experiment, "roll_out")
     if (spec.bucket is None) == (spec.arm is None):
@@ -109,7 +109,7 @@ def rollout_halt(*, experiment: Experiment, rollout: Rollout, reason: str) -> No
 
 @transaction.atomic
 def rollout_undo(*, experiment: Experiment, actor: Actor) -> None:
-    """Back to the test, with the arms that its units had."""
+    """Go back to the test, with the arms that its units had."""
     lock(experiment)
     state, rollout = state_after(experiment, "undo"), rollout_of(experiment)
     assert rollout is not None

@@ -72,7 +72,7 @@ def subscription_end(*, subscription: AnySubscription, actor: Actor) -> None:
 
 
 def subscriptions_end(*, project: Project, user: User, actor: Actor) -> None:
-    """For someone who leaves a project, and so may no longer read its results."""
+    """End the subscriptions of someone who has left a project."""
     for model in MODELS:
         for subscription in model.objects.filter(
             Q(user=user) | Q(email=user.email), project=project

@@ -23,7 +23,7 @@ def is_scheduled(subscription: ReportSubscription, at: datetime) -> bool:
 
 
 def period_start(subscription: ReportSubscription, end: datetime) -> datetime:
-    """A scheduled period starts where the last ended. Any other is a plain day or week."""
+    """When a report's period begins: where the last ended, or else a day or week before."""
     if is_scheduled(subscription, end):
         return due_before(subscription, end)
     return end - timedelta(days=7 if subscription.weekly else 1)

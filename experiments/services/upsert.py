@@ -18,7 +18,7 @@ def json_field(name: str) -> str:
 
 
 def keys_of(field: str, specs: Sequence[ArmSpec | Described]) -> list[str]:
-    """Each key as text, as it is in the logs."""
+    """The specs' keys as text, as they are in the logs. A repeated one is refused."""
     for index, spec in enumerate(specs):
         try:
             spec.key = normalise_unit(spec.key)

@@ -28,7 +28,7 @@ class Alias(NamedTuple):
 
 
 async def write_aliases(connection: Connection, aliases: list[Alias]) -> list[list[str] | Refusal]:
-    """For each, all the ids that are now that unit."""
+    """Join each pair of ids, and return for each all the ids that are now that unit."""
     async with connection.transaction():
         for project in sorted({alias.project for alias in aliases}):
             lock = sql.Lock.ALIASES << 56 | project

@@ -14,7 +14,7 @@ class Bodies:
         self._in_flight = 0
 
     async def read(self, receive: Receive, stated: int | None, most: int) -> bytes:
-        """The caller must `release` the body once it has answered."""
+        """Read a request's body. The caller must `release` it once it has answered."""
         if stated is not None and stated > most:
             raise _too_large(most)
         message = await receive()

@@ -41,7 +41,7 @@ class Gate:
     async def admit(
         self, scope: dict[str, Any], headers: dict[bytes, bytes], *, public: bool
     ) -> Key:
-        """`public` says whether a browser key may use this route."""
+        """Find the caller's key, or refuse. A browser key may use only a `public` route."""
         scheme, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         in_header = scheme.lower() == "bearer"
         if not in_header:
@@ -78,7 +78,7 @@ class Gate:
 
 
 def _check_origin(key: Key, origin: bytes | None) -> None:
-    """A key that lists no origin is for native apps, which send none."""
+    """Refuse an origin that the key does not list. Native apps send none."""
     if origin not in key.origins and (key.origins or origin is not None):
         shown = "none" if origin is None else origin.decode("latin-1")[:200]
         raise Refusal(403, "Origin", f"must be one that this key lists, and was {shown}")

@@ -26,7 +26,7 @@ class RunningHoldout(Struct, frozen=True):
     config: HoldoutConfig
 
     def covers(self, local: bool, phase_id: int) -> bool:
-        """Not a local experiment that began first: SDKs cannot tell who it has already enrolled."""
+        """Whether it applies. An earlier local test is exempt: SDKs cannot say who is in it."""
         return not local or phase_id > self.phase_id
 
 
@@ -56,7 +56,7 @@ def holdout_of(experiment: Experiment) -> RunningHoldout | None:
 
 
 def own_config(experiment: Experiment) -> ExperimentConfig:
-    """Without the project's holdout, which changes apart from the experiment."""
+    """An experiment's configuration without the holdout, which changes apart from it."""
     phase = experiment.phase
     epoch = phase.epoch if phase else None
     if epoch is None:

@@ -93,7 +93,7 @@ class LazyConnection:
 
 
 def _is_lost(connection: Connection) -> bool:
-    """An idle connection has something to read only when the server has hung up."""
+    """Whether the server has hung up, which is all that an idle connection can read."""
     if connection.closed:
         return True
     poll = select.poll()

@@ -35,7 +35,7 @@ class Decisions:
     async def decide(
         self, served: Served, request: wire.DecideRequest, answer: Answer, *, trusted: bool
     ) -> wire.Decision:
-        """Only a `trusted` caller may offer a candidate that is not yet an arm."""
+        """Pick and log a slate. Only a `trusted` caller may offer an unknown candidate."""
         if isinstance(request.context, dict):
             # Policies learn from their notes in the log, so a caller must not put one there.
             for name in (notes.KEY, UNIT_CTR):
@@ -111,7 +111,7 @@ class Decisions:
         policy: Policy | None,
         trusted: bool,
     ) -> tuple[Offer, Visit]:
-        """A unit in no bucket gets the caller's candidates, or else the baseline's recall."""
+        """Find the candidates. With no bucket: the caller's, or the baseline's recall."""
         if bucket is None and request.candidates is None:
             bucket = served.baseline
         stock, offer, clicks = served.stocks.get(bucket or ""), None, request.recent or []

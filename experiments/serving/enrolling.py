@@ -71,7 +71,7 @@ class Enrolments:
     async def _admit_enrolled(
         self, experiments: dict[int, Served], outcomes: list[Outcome], unit: str
     ) -> None:
-        """A rollout also reaches the test's own units, though they may no longer match."""
+        """Let a rollout reach the test's own units, though they no longer match."""
         rows = [
             ExposureRow(unit, served.test_phase_id, None if served.local else served.project_id)
             for served in experiments.values()
@@ -89,7 +89,7 @@ class Enrolments:
         enrol: bool,
         size: int,
     ) -> None:
-        """The holdout is settled first, so that a held-out visitor stays so after signing in."""
+        """Apply the holdout by its stored arm, so that it outlasts signing in."""
         asked = row if enrol else structs.replace(row, epoch=None)
         (stored,) = await self.exposures.submit([asked], size)
         for index, served in experiments.items():

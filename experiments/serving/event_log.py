@@ -18,7 +18,7 @@ _OPTIMISTIC_KEYS = 200
 
 
 async def write_events(connection: Connection, intakes: list[Intake]) -> list[int]:
-    """How many of each request's events were new."""
+    """Store the events not seen before, and return how many each request had."""
     offered = [key for intake in intakes for key in intake.keys if key]
     # In order, so that two writers of the same keys cannot deadlock.
     keys = sorted(set(offered))
@@ -42,7 +42,7 @@ async def _claim(connection: Connection, keys: list[str]) -> set[str]:
 
 
 def _only_fresh(intake: Intake, fresh: set[str]) -> Intake:
-    """Each key is taken out of `fresh` by its first event."""
+    """Keep the events that are new. The first with each key takes it out of `fresh`."""
     keep = []
     for key in intake.keys:
         keep.append(key is None or key in fresh)

@@ -10,7 +10,7 @@ from experiments.serving.http import encode
 
 
 class ExposureRow(Struct, gc=False, omit_defaults=True):
-    """One that has no `epoch` is only looked up. Aliases apply if it has a `project`."""
+    """An exposure to store or, with no `epoch`, to look up. A `project` applies its aliases."""
 
     unit: str
     phase: int
@@ -61,7 +61,7 @@ WHERE stored_bucket IS NOT NULL
 async def settle_exposures(
     connection: Connection, jobs: list[list[ExposureRow]]
 ) -> list[list[ExposureRow | None]]:
-    """For each row, the exposure that stands: itself if it is new, and None if there is none."""
+    """Store new exposures, and return the one that stands for each row, if any."""
     asked: dict[tuple[str, int], ExposureRow] = {}
     for job in jobs:
         for row in job:

@@ -27,7 +27,7 @@ WRITE_SECONDS = 11
 
 
 class GroupCommit(Generic[Job, Result]):
-    """`write` does a batch in one transaction, and gives each job its result or its `Refusal`."""
+    """Writes waiting jobs together. `write` commits a batch and gives each job its result."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class GroupCommit(Generic[Job, Result]):
         self._failing = False
 
     def submit(self, job: Job, size: int = 0) -> asyncio.Future[Result]:
-        """The future is done only after the commit. `size` is about the job's bytes."""
+        """Queue a job of about `size` bytes. Its future is done only after the commit."""
         now, queue = monotonic(), self._queue
         if queue and (
             len(queue) >= QUEUE_JOBS
@@ -122,7 +122,7 @@ def _settle(future: asyncio.Future[Result], result: Result | Refusal) -> None:
 
 
 def _is_about_data(error: Exception) -> bool:
-    """SQLSTATE classes 22 and 54: a bad value, or one past a limit of PostgreSQL's."""
+    """Whether a value is at fault, not the server: SQLSTATE classes 22 and 54."""
     return isinstance(error, psycopg.Error) and (error.sqlstate or "")[:2] in ("22", "54")
 
 

@@ -28,7 +28,7 @@ class HttpReply(Struct, gc=False):
 
 
 class Refusal(Exception):
-    """`field` is the part of the request that is at fault, if any is."""
+    """An error reply. `field` is the part of the request that is at fault, if any is."""
 
     def __init__(self, status: int, field: str, message: str, headers: Headers = ()) -> None:
         super().__init__(f"{field}: {message}" if field else message)

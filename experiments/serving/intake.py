@@ -24,7 +24,7 @@ _ESCAPES: Final = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "
 
 
 class Intake(Struct):
-    """The lists run in step, with one entry for each event."""
+    """One request's events, ready to write. Each list has an entry for each event."""
 
     project_id: int
     lines: list[str]
@@ -37,7 +37,7 @@ class Intake(Struct):
 def intake_of(
     batch: Batch[wire.Event], project_id: int, project: ServedProject, body: bytes
 ) -> Intake:
-    """Events that name something unknown are added to `batch.rejected`."""
+    """Prepare events for COPY. Any that name something unknown join `batch.rejected`."""
     events, times, experiment_ids = [], [], []
     known: dict[str | None, int | None] = {None: None}
     for event, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
@@ -103,5 +103,5 @@ def _lines(
 
 
 def _escaped(line: str) -> str:
-    """From fields between NULs. No field can hold one, and only a null is empty."""
+    """Make a COPY line of fields joined by NUL, which none can hold. An empty one is null."""
     return "\t".join([field or _NULL for field in line.translate(_ESCAPES).split("\0")])

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def load(
     ids: Collection[int] | None, with_keys: bool, known: Mapping[int, LoadedExperiment]
 ) -> tuple[dict[str, Key] | None, dict[int, LoadedExperiment]]:
-    """The keys if asked for, and these experiments, or all of them for None."""
+    """Read these experiments, or all of them for None, and the API keys if asked."""
     try:
         return _keys() if with_keys else None, _experiments(ids, known)
     except (OperationalError, InterfaceError):

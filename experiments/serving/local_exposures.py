@@ -16,7 +16,7 @@ from manyarms_sdk.decoding import Batch, Invalid
 
 
 class ReportedExposure(Struct, gc=False):
-    """`counted` is off for the holdout's row that comes with an experiment's."""
+    """An exposure from an SDK. `counted` is off for the holdout row that comes with one."""
 
     at: datetime
     row: ExposureRow
@@ -49,7 +49,7 @@ WITH crossed AS (
 
 
 def reports_of(batch: Batch[wire.Exposure], project: ServedProject) -> list[ReportedExposure]:
-    """Exposures that the experiment cannot have drawn are added to `batch.rejected`."""
+    """Check an SDK's exposures. Any that could not have been drawn join `batch.rejected`."""
     reports = []
     for exposure, index, at in zip(batch.rows, batch.indexes, batch.times, strict=True):
         try:
@@ -91,7 +91,7 @@ def _checked(exposure: wire.Exposure, served: Served) -> ExposureRow:
 
 
 async def write_reports(connection: Connection, jobs: list[list[ReportedExposure]]) -> list[int]:
-    """How many of each request's exposures were new."""
+    """Store reported exposures, and return how many of each request's were new."""
     first: dict[tuple[str, int], ReportedExposure] = {}
     for job in jobs:
         for report in job:

@@ -67,7 +67,7 @@ class Lookup(Struct, kw_only=True):
 
 
 def lookup(experiment: Experiment, unit: str, attributes: str = "") -> Lookup:
-    """`attributes` is JSON, for a unit that has not been enrolled."""
+    """Explain what a unit gets. `attributes` is JSON, for one that has not been enrolled."""
     try:
         unit = normalise_unit(unit)
     except ValueError as error:

@@ -29,7 +29,7 @@ class Offer(NamedTuple):
 def given(
     served: Served, request: wire.DecideRequest, policy: Policy | None, trusted: bool
 ) -> Offer:
-    """Only `candidates` become arms, since lists such as search results have no end of keys."""
+    """The caller's candidates. Its `lists` never become arms: their keys have no end."""
     offer = _screened(request.candidates, served.arms, trusted)
     if (
         request.lists
@@ -50,7 +50,7 @@ def recalled(
     policy: Policy | None,
     trusted: bool,
 ) -> Offer:
-    """The items stay items: as arms, they would be served by buckets that do not recall."""
+    """The recalled candidates. They do not become arms, or other buckets would serve them."""
     lists = request.lists or {}
     vouched = set(chain(*lists.values())) if trusted else arms.live
     limits = Limits(time.time(), arms.withdrawn, vouched)

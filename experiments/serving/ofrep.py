@@ -30,13 +30,13 @@ _MISSING: Final = "is required"
 
 
 class EvaluationRequest(Struct):
-    """`targetingKey` in the context is the unit, and the rest are its attributes."""
+    """A provider's request. The context's `targetingKey` is the unit; the rest are attributes."""
 
     context: dict[str, Any] | None = None
 
 
 class Evaluation(Struct, omit_defaults=True):
-    """`value` is the arm's payload, or its key if it has none. With no arm it is left out."""
+    """A flag's answer. `value` is the arm's payload or else its key, if there is an arm."""
 
     key: str
     reason: Reason
@@ -62,7 +62,7 @@ async def evaluate(handlers: Handlers, request: Request) -> HttpReply:
 
 
 async def evaluate_all(handlers: Handlers, request: Request) -> HttpReply:
-    """It enrols nobody: a provider fetches every flag, whether or not the unit will meet it."""
+    """Answer every flag. It enrols nobody, since the unit may never meet most of them."""
     asked = _visitor(request.body)
     await handlers.watcher.settle()
     asked.enrol = False

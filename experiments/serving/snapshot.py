@@ -39,7 +39,7 @@ class PastEpoch(NamedTuple):
 
 @dataclass(slots=True)
 class Served:
-    """One experiment. `plan` leaves the holdout out, since a stored exposure decides that too."""
+    """One experiment, ready to serve. `plan` omits the holdout, which a stored arm decides."""
 
     id: int
     project_id: int
@@ -87,7 +87,7 @@ class Key(NamedTuple):
 
 
 class LoadedExperiment(NamedTuple):
-    """What one experiment's id now stands for. With neither, it is not served."""
+    """What an id now stands for: an experiment, a holdout, or nothing that is served."""
 
     project_id: int | None = None
     served: Served | None = None

@@ -62,7 +62,7 @@ class Watcher:
             await _briefly(*(self.pending[pk] for pk in wanted if pk in self.pending))
 
     async def catch_up(self, *changes: int) -> None:
-        """Before something is called unknown: it may have been made a moment ago."""
+        """Load all committed changes. Use it before calling a key unknown: it may be new."""
         await self.hear()
         await self.settle(*changes)
 

@@ -58,7 +58,7 @@ def attribute(stored_definition: dict[str, Any], rows: Iterable[Any]) -> Iterato
 
 
 def _in_order(rows: list[Any] | None) -> Iterator[tuple[Any, ...]]:
-    """A row's last column is its place. Spark gives times in the machine's zone, unlabelled."""
+    """Sort rows by their last column, and give Spark's local times their zone."""
     for row in sorted(rows or (), key=lambda row: row[-1]):
         yield tuple(v.astimezone(UTC) if isinstance(v, datetime) else v for v in row[:-1])
 
@@ -66,7 +66,7 @@ def _in_order(rows: list[Any] | None) -> Iterator[tuple[Any, ...]]:
 def replay_share(
     source: bytes, folder: Path, columns: list[str], pace: dict[str, Any], specs: list[Any]
 ) -> Report | LabError:
-    """Some of a grid's policies, over the whole log. `source` comes from this job's own driver."""
+    """Replay some of a grid's policies over the whole log. `source` is from our own driver."""
     _set_up()
     from experiments.lab.sources import BATCH
 

@@ -47,7 +47,7 @@ _VALUES = """SELECT * FROM json_to_recordset(%(rows)s) AS r(
 def rebuild(
     space: Workspace, experiment: Experiment, actor: Actor, progress: Callable[[float], None]
 ) -> None:
-    """One commit for each phase. Until it, the old results stay up and roll-ups wait."""
+    """Rebuild each phase's sums in one commit. Until then, the old results stay up."""
     phases = list(experiment.phases.values_list("pk", flat=True))
     if not phases:
         raise Conflict("", "This experiment has not started, so it has no log.")

@@ -42,7 +42,7 @@ def session(master: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
 
 
 class Workspace:
-    """Every executor must see `folder` at the same path."""
+    """A Spark session and its folder, which every executor must see at the same path."""
 
     def __init__(self, spark: SparkSession, folder: Path) -> None:
         self.spark, self.folder, self._numbers = spark, folder, count()
@@ -79,11 +79,11 @@ class Workspace:
         self.table(table, frames.columns_of(table), [(query, params)], archived)
 
     def select(self, query: str, params: sql.Params, number_within: str = "") -> DataFrame:
-        """Run PostgreSQL's text."""
+        """Run a query that is written for PostgreSQL."""
         return self.spark.sql(*render(query, params, number_within=number_within))
 
     def save(self, rows: DataFrame) -> Path:
-        """As JSON lines, in order."""
+        """Write a frame as JSON lines, in order."""
         folder = self.fresh_path()
         rows.write.json(f"file:{folder}", timestampFormat="yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX")
         return folder
@@ -91,6 +91,6 @@ class Workspace:
 
 @contextmanager
 def workspace(spark: SparkSession, parent: Path | None) -> Iterator[Workspace]:
-    """It has the archive to itself, so no row moves or is erased while it is being read."""
+    """Open a workspace that has the archive to itself, so no row moves while it is read."""
     with files.our_turn(), TemporaryDirectory(prefix="manyarms-spark-", dir=parent) as folder:
         yield Workspace(spark, Path(folder).resolve())

@@ -7,24 +7,24 @@ from experiments.stats.best import Chance, chances, retire
 from experiments.stats.boundary import Method
 from experiments.stats.cells import Cell
 from experiments.stats.guardrails import Guardrail, guardrail
-from experiments.stats.health import Imbalance, SampleRatio, imbalance, sample_ratio
+from experiments.stats.health import Imbalance, SampleRatioCheck, imbalance, sample_ratio
 from experiments.stats.means import Estimate, compare, estimate
 from experiments.stats.planning import Plan, plan
 from experiments.stats.quantiles import Histogram, bin_of, compare_quantiles, estimate_quantile
 from experiments.stats.timeline import Timeline, timeline_of
-from experiments.stats.verdicts import Comparison, Verdict, holm
+from experiments.stats.verdicts import Inference, Verdict, holm
 
 __all__ = [
     "Cell",
     "Chance",
-    "Comparison",
     "Estimate",
     "Guardrail",
     "Histogram",
     "Imbalance",
+    "Inference",
     "Method",
     "Plan",
-    "SampleRatio",
+    "SampleRatioCheck",
     "Timeline",
     "Verdict",
     "bin_of",

@@ -12,7 +12,7 @@ from experiments.stats.cells import Cell, GroupSums, require_same_epochs
 from experiments.stats.estimator import Values
 from experiments.stats.guardrails import possible_loss
 from experiments.stats.means import compare_groups
-from experiments.stats.verdicts import MIN_NONZERO, Comparison, Verdict
+from experiments.stats.verdicts import MIN_NONZERO, Inference, Verdict
 
 DRAWS = 8192
 
@@ -50,7 +50,7 @@ def retire(
     group = cache(lambda i: GroupSums.of(groups[i]))
 
     @cache
-    def pair(a: int, b: int) -> Comparison:
+    def pair(a: int, b: int) -> Inference:
         return compare_groups(group(a), group(b), design, cuped=True)
 
     def beats(a: int, b: int) -> bool:
@@ -142,7 +142,7 @@ def _effects(groups: list[GroupSums]) -> tuple[Values, Values]:
 
 
 def _unit_variances(groups: list[GroupSums]) -> Values:
-    """Each group's own, drawn towards the pooled one: no clicks yet does not mean no variance."""
+    """Each group's variance, drawn towards the pooled one: no clicks yet is not none."""
     sides = [group.side(1.0) for group in groups]
     squares = np.array([side.spread(side.once, side.offset) for side in sides])
     units = np.array([side.once.n for side in sides])

@@ -94,7 +94,7 @@ def _stretch(t: Values) -> Values:
 
 
 def _end_divisor(timeline: Timeline) -> float:
-    """Squared, so that all the looks that bursts can add have a bounded error between them."""
+    """What the level is divided by. Squared, so that any number of bursts stays bounded."""
     return float(END_DIVISOR * (1 + timeline.overrun) ** 2)
 
 

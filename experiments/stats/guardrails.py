@@ -8,7 +8,7 @@ import numpy as np
 from experiments.stats import boundary
 from experiments.stats.boundary import Design
 from experiments.stats.estimator import Values, lift_bounds
-from experiments.stats.verdicts import MIN_UNITS, Comparison
+from experiments.stats.verdicts import MIN_UNITS, Inference
 
 GuardrailState: TypeAlias = Literal["safe", "unproven", "breached"]
 
@@ -17,7 +17,7 @@ _MULTIPLES = np.geomspace(1.05, 10_000, 200)
 
 
 class Guardrail(NamedTuple):
-    """`possible_loss` is the largest relative loss that the data do not exclude.
+    """A guardrail's state, and the largest relative loss that the data do not exclude.
 
     While the state is unproven, `needs` is how many times the present data should settle it.
     """
@@ -27,7 +27,7 @@ class Guardrail(NamedTuple):
     needs: float | None = None
 
 
-def guardrail(found: Comparison, margin: float, *, variants: int = 1) -> Guardrail:
+def guardrail(found: Inference, margin: float, *, variants: int = 1) -> Guardrail:
     """Judge a comparison as a guardrail. A loss that is proved to be within the margin is safe.
 
     A rollout needs every guardrail safe, so they need not share the error. Variants do, since any
@@ -42,7 +42,7 @@ def guardrail(found: Comparison, margin: float, *, variants: int = 1) -> Guardra
 
 
 def possible_loss(
-    found: Comparison, margin: float, level: float, *, one_look: bool = False
+    found: Inference, margin: float, level: float, *, one_look: bool = False
 ) -> float | None:
     """The variant's largest relative loss, by a one-sided bound that is tightest near `margin`."""
     base, se, difference = found.baseline_mean, found.se, found.difference
@@ -69,8 +69,8 @@ def errors_needed(margin_in_errors: Values, level: float) -> Values:
     return boundary.critical("open_ended", both_sides, progress)
 
 
-def _needs(found: Comparison, margin: float, level: float) -> float | None:
-    """If the estimate stays put, its interval ends up clear of either the margin or zero."""
+def _needs(found: Inference, margin: float, level: float) -> float | None:
+    """The multiple of the data at which the interval would clear the margin, or zero."""
     base, se, difference = found.baseline_mean, found.se, found.difference
     if not (base and se) or difference is None or found.method == "single_look":
         return None

@@ -19,7 +19,7 @@ IMBALANCE_UNITS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
-class SampleRatio:
+class SampleRatioCheck:
     alarm: bool
     p_value: float
     observed: tuple[int, ...]
@@ -34,7 +34,7 @@ class Imbalance:
     variant_mean: float | None
 
 
-def sample_ratio(counts: ArrayLike, probabilities: ArrayLike) -> SampleRatio:
+def sample_ratio(counts: ArrayLike, probabilities: ArrayLike) -> SampleRatioCheck:
     """Do the units per arm fit the probabilities that drew them?
 
     Both arguments have a row per epoch and a column per arm; a single epoch may be a plain list.
@@ -52,7 +52,7 @@ def sample_ratio(counts: ArrayLike, probabilities: ArrayLike) -> SampleRatio:
         p_value = math.exp(-max(0.0, log_evidence(log_ratios(n, p).sum(axis=0))))
     else:
         p_value = 1.0
-    return SampleRatio(
+    return SampleRatioCheck(
         alarm=p_value <= FALSE_ALARM_RATE,
         p_value=p_value,
         observed=tuple(n.sum(axis=0).astype(int).tolist()),

@@ -18,7 +18,7 @@ from experiments.stats.estimator import (
     remove_covariate,
 )
 from experiments.stats.timeline import Timeline
-from experiments.stats.verdicts import Comparison, Interval, Sample, finite, interval_of, judge
+from experiments.stats.verdicts import Inference, Interval, Sample, finite, interval_of, judge
 
 # Up to this ratio of two groups' sizes, their skews cancel and Welch's test holds its error rate.
 NEARLY_EVEN = 1.25
@@ -50,7 +50,7 @@ def compare(
     cuped: bool = True,
     timeline: Timeline | None = None,
     luck: tuple[float, float] = (0.0, 0.0),
-) -> Comparison:
+) -> Inference:
     """Compare two groups, each given as one cell per epoch, in the same order.
 
     `alpha` is shared among `comparisons` tests. The plan ends once a relative change of
@@ -79,7 +79,7 @@ def compare_groups(
     *,
     cuped: bool,
     luck: tuple[float, float] = (0.0, 0.0),
-) -> Comparison:
+) -> Inference:
     h_a, h_b = overlap_weights(baseline.probability, variant.probability)
     a, b = baseline.side(h_a), variant.side(h_b, baseline.x_centre)
     sample = Sample.of(

@@ -7,11 +7,11 @@ import numpy as np
 from experiments.stats.boundary import Design, Method
 from experiments.stats.estimator import Contrast
 from experiments.stats.timeline import Timeline
-from experiments.stats.verdicts import Comparison, Sample, judge
+from experiments.stats.verdicts import Inference, Sample, judge
 
 
 class Pairs(NamedTuple):
-    """Over `n` units: each side's total, Σ(variant − baseline)², and how many differ."""
+    """Sums over `n` units: each side's total, Σ(variant − baseline)², and how many differ."""
 
     n: int
     baseline: float
@@ -30,7 +30,7 @@ def compare_paired(
     planned_units: int | None = None,
     lower_is_better: bool = False,
     timeline: Timeline | None = None,
-) -> Comparison:
+) -> Inference:
     """As `compare`, with its boundaries, on the mean of each unit's difference."""
     design = Design(min_effect, alpha, 1, method, planned_units, 2, lower_is_better, timeline)
     n = np.float64(pairs.n)

@@ -20,7 +20,7 @@ from experiments.stats.cells import Number, require_same_epochs
 from experiments.stats.estimator import ROUNDING, Contrast, Values, even_units, overlap_weights
 from experiments.stats.means import Estimate
 from experiments.stats.timeline import Timeline
-from experiments.stats.verdicts import MIN_NONZERO, Comparison, Sample, finite, interval_of, judge
+from experiments.stats.verdicts import MIN_NONZERO, Inference, Sample, finite, interval_of, judge
 
 SMALLEST = 1e-9
 GROWTH = 1.02
@@ -144,7 +144,7 @@ def compare_quantiles(
     lower_is_better: bool = False,
     timeline: Timeline | None = None,
     luck: tuple[float, float] = (0.0, 0.0),
-) -> Comparison:
+) -> Inference:
     """As `compare`, for a quantile. The result's two means are the groups' quantiles."""
     design = Design(
         min_effect, alpha, comparisons, method, planned_units, arms, lower_is_better, timeline

@@ -17,7 +17,7 @@ RECENT_STEPS = 2
 
 
 class Timeline(NamedTuple):
-    """`progress` is the evidence so far, as a share of what is expected by the planned end.
+    """A plan's progress: the evidence so far, as a share of what is expected by its end.
 
     `overrun` is how many more plans' worth of looks have been taken than that progress accounts
     for. It is 0 unless traffic has risen far beyond what was projected.
@@ -28,7 +28,7 @@ class Timeline(NamedTuple):
 
 
 def timeline_of(baseline: Values, variant: Values, elapsed: float) -> Timeline:
-    """From two groups' units in each of the `STEPS`, and in one more for all the time after.
+    """Judge progress from two groups' units in each step, and in all the time after.
 
     `elapsed` is the share of the planned time that those counts cover.
     """

@@ -20,8 +20,8 @@ MIN_NONZERO = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
-    """A variant against its baseline. What cannot be computed is None.
+class Inference:
+    """What the data say of a variant against its baseline. What cannot be computed is None.
 
     `p_value` and both intervals allow for the other comparisons; `p_value_raw` and `interval_raw`
     do not. `decided` is for the caller, which stores crossings. `progress` is 1 at the planned end.
@@ -57,7 +57,7 @@ class Comparison:
     # The share of the variance that is the luck of learning.
     luck_share: float | None = None
 
-    def withheld(self) -> "Comparison":
+    def withheld(self) -> "Inference":
         """The same figures with no verdict, for when assignment cannot be trusted."""
         return replace(self, verdict="withheld")
 
@@ -65,7 +65,7 @@ class Comparison:
         """Whether a crossing at this difference stands: one look still excludes zero its way."""
         return (self.z or 0) * math.copysign(1, crossed_at) >= boundary.normal_critical(self.alpha)
 
-    def held(self) -> "Comparison":
+    def held(self) -> "Inference":
         """With the verdict of a crossing that stands, and intervals that stop at zero to agree."""
         rose = (self.z or 0) > 0
 
@@ -115,13 +115,13 @@ def judge(
     *,
     df: float | None = None,
     luck: tuple[float, float] = (0.0, 0.0),
-) -> Comparison:
+) -> Inference:
     """The verdict on a contrast, with its intervals and p-value."""
     contrast, timeline = contrast.with_luck(*luck), design.timeline
     se, lift = contrast.se, np.divide(contrast.difference, contrast.mean_a)
     information = _progress(contrast, sample, design)
     progress = timeline.progress if timeline else information
-    result = Comparison(
+    result = Inference(
         difference=finite(contrast.difference),
         lift=finite(lift) if contrast.mean_a > 0 else None,
         baseline_mean=finite(contrast.mean_a),
@@ -172,7 +172,7 @@ def _progress(contrast: Contrast, sample: Sample, design: Design) -> float | Non
     return finite(design.progress(contrast))
 
 
-def _conclude(result: Comparison, level: float, *, with_lift: bool) -> Comparison:
+def _conclude(result: Inference, level: float, *, with_lift: bool) -> Inference:
     """Fill in the intervals and the verdict at a two-sided error rate of `level`."""
     difference, se, information, se_a, se_b = np.array(
         [result.difference, result.se, result.information, result.baseline_se, result.variant_se]
@@ -194,7 +194,7 @@ def _conclude(result: Comparison, level: float, *, with_lift: bool) -> Compariso
     )
 
 
-def holm(results: Sequence[Comparison]) -> list[Comparison]:
+def holm(results: Sequence[Inference]) -> list[Inference]:
     """Control the error across one pair of groups' secondary metrics, by Holm's step-down method.
 
     Each interval is widened to the level of its step, so it excludes zero exactly when the adjusted

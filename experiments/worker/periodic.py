@@ -22,7 +22,7 @@ class Periodic(NamedTuple):
     when: Sequence[str]
 
     def may_have_work(self) -> bool:
-        """One cheap query. Sending and running an idle task costs over ten times as much."""
+        """Ask in one query, a tenth of the cost of sending and running an idle task."""
         query = " OR ".join(f"EXISTS (SELECT FROM {source})" for source in self.when)
         return not self.when or bool(sql.value(f"SELECT {query}", {"now": timezone.now()}))
 

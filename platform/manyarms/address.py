@@ -40,7 +40,7 @@ class Address:
             ) from error
 
     def _reserve(self, family: socket.AddressFamily) -> None:
-        """The server starts seconds later, and the system must not hand the port out meanwhile."""
+        """Keep the port from being handed out in the seconds before the server starts."""
         holder = socket.socket(family)
         # Bound but not listening, so a server that asks for this port by number still gets it.
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

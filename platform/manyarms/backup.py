@@ -18,7 +18,7 @@ from manyarms.postgres.programs import programs_for
 
 
 def backup_write(file: Path, waiting: Callable[[], None] = lambda: None) -> None:
-    """One consistent snapshot, taken while the site runs. The file appears only when whole."""
+    """Write a consistent backup while the site runs. The file appears only when whole."""
     if file.exists():
         raise SetupError(f"{file} already exists. Choose another name, or remove it first.")
     require_sessions()
@@ -37,7 +37,7 @@ def backup_write(file: Path, waiting: Callable[[], None] = lambda: None) -> None
 
 
 def backup_restore(file: Path) -> None:
-    """All or nothing, and never over existing data."""
+    """Restore a backup, whole or not at all, and never over existing data."""
     if not _is_empty():
         raise SetupError(
             "The database already has tables, and a restore never overwrites. "
@@ -55,7 +55,7 @@ def backup_restore(file: Path) -> None:
 
 @contextmanager
 def _partitions_still(waiting: Callable[[], None]) -> Iterator[None]:
-    """pg_dump takes its snapshot before its locks, and would miss a partition made in between."""
+    """Keep partitions from changing, or pg_dump could miss one made after its snapshot."""
     try:
         with connect() as connection:
             connection.autocommit = True

@@ -44,7 +44,7 @@ class DatabaseChannel(kombu_pgmq.Channel):
 
 
 class DatabaseTransport(kombu_pgmq.Transport):
-    """pgmq's own connection string drops `sslmode` and breaks on a space, so we supply ours."""
+    """kombu's transport with our connection string. pgmq's own would drop `sslmode`."""
 
     Channel = DatabaseChannel
 

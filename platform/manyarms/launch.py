@@ -114,7 +114,7 @@ def _is_alive(pid: str | None) -> bool:
 
 
 def _wait_for_web(supervisor: Supervisor, web: Child, address: Address) -> bool:
-    """False if we were told to stop first."""
+    """Wait until the web server answers. False if we were told to stop first."""
     deaths = 0
     while not supervisor.stopping:
         if _is_healthy(address):

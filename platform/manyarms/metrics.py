@@ -81,7 +81,7 @@ def _queues() -> Iterator[Metric]:
 
 @async_to_sync
 async def _is_database_up() -> bool:
-    """Django's pool would wait for longer than Prometheus does."""
+    """Try a connection of our own, since Django's pool would outwait Prometheus."""
     try:
         async with await psycopg.AsyncConnection.connect(
             conninfo(), connect_timeout=PROBE_SECONDS, autocommit=True

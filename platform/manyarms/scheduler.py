@@ -44,7 +44,7 @@ class Scheduler(beat.Scheduler):
         return due, seconds
 
     def adjust(self, n: float, drift: float = 0) -> float:
-        """Celery would wake 10 ms early for each task, and spin until it is due."""
+        """Sleep until a task is due. Celery would wake 10 ms early, and spin."""
         return n
 
     def _has_backlog(self, entry: beat.ScheduleEntry) -> bool:

@@ -38,7 +38,7 @@ def migrate() -> int:
 
 
 def _refuse_newer(loader: MigrationLoader) -> None:
-    """An older release would write the tables in a way that the newer one no longer expects."""
+    """Refuse a database that a newer release has migrated, since we could spoil it."""
     # Libraries may delete their old migrations.
     libraries = {app.label for app in apps.get_app_configs() if "experiments" not in app.name}
     missing = set(loader.applied_migrations) - set(loader.disk_migrations)

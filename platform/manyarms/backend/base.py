@@ -22,7 +22,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         super().__init__(settings_dict, *args, **kwargs)
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        """The pool's own check waits ever longer after each dead connection, and so times out."""
+        """Get a live connection. The pool's own check backs off until it times out."""
         while True:
             connection = super().get_new_connection(conn_params)
             if self.pool is None:
@@ -36,7 +36,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 return connection
 
     def create_cursor(self, name: str | None = None) -> Any:
-        """Django reads times in Python. On a session in UTC, the driver's C gives the same."""
+        """Let the driver parse times in C. In UTC it gives what Django's Python does."""
         cursor = super().create_cursor(name)
         cursor.adapters.register_loader(TIMESTAMPTZ, DRIVERS_OWN)
         return cursor

@@ -11,7 +11,7 @@ import click
 
 if TYPE_CHECKING:
     from experiments.files.analysis import Analysis
-    from experiments.stats import Comparison
+    from experiments.stats import Inference
 
 VERDICTS = {
     "better": ("better", "green"),
@@ -162,7 +162,7 @@ def _show(analysis: "Analysis", confidence: float) -> None:
         console.print(note, style="yellow", soft_wrap=True)
 
 
-def _figures(result: "Comparison") -> tuple[str, ...]:
+def _figures(result: "Inference") -> tuple[str, ...]:
     p = result.p_value
     return (
         _number(result.variant_mean),

@@ -50,7 +50,7 @@ def keep(cluster: Cluster, programs: Path) -> None:
 
 
 def _stop_stray_server(cluster: Cluster) -> None:
-    """A keeper that was itself killed has left its server running."""
+    """Stop a server that was left running when its keeper was killed."""
     if not _is_listening(cluster):
         return
     pid_file = cluster.files / "postmaster.pid"
