@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from allocation.base.types import Arm, Floats
 
@@ -12,10 +12,10 @@ from allocation.base.types import Arm, Floats
 EMBEDDED = "embedding"
 
 
-def unit_vectors(vectors: ArrayLike) -> Floats:
-    matrix = np.asarray(vectors, np.float64)
+def unit_vectors(vectors: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    matrix = np.asarray(vectors, dtype)
     length = np.linalg.norm(matrix, axis=-1, keepdims=True)
-    unit: Floats = matrix / np.where(length > 0, length, 1.0)
+    unit: NDArray[Any] = matrix / np.where(length > 0, length, 1.0)
     return unit
 
 

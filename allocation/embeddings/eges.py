@@ -12,7 +12,6 @@ import numpy as np
 
 from allocation.base.types import Floats, Ints, Mask, Singles
 from allocation.embeddings.corpus import Rows
-from allocation.embeddings.lesson import Learned, Lesson
 from allocation.embeddings.node2vec import TASTE, walked
 from allocation.embeddings.skipgram import (
     LAST_RATE,
@@ -22,6 +21,7 @@ from allocation.embeddings.skipgram import (
     common_part,
     noise_counts,
 )
+from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 from allocation.embeddings.walks import alias_tables, draw
 from allocation.neighbours import Keys
 from allocation.posteriors.contextual.compiled import compiled
@@ -30,32 +30,32 @@ FIELDS = 16  # The first is the item itself, and any beyond share the last.
 # How often an item's own vector is left out, so that its tokens learn to stand in for it.
 DROPOUT = 0.25
 FIELD_RATE = 0.01
-_LOT = 200_000
+_BATCH = 200_000
 
 
-def learn(lesson: Lesson) -> Learned:
-    lesson, text, epochs = walked(lesson)
-    settings, side, seen = lesson.settings, lesson.side.matrix, text.counts()
+def learn(training: TrainingInputs) -> LearnedTables:
+    training, text, epochs = walked(training)
+    settings, side, seen = training.settings, training.side.matrix, text.counts()
     size, scale = len(seen), 0.5 / settings.dimensions
-    own = lesson.resume("item_own", lesson.noise(size, scale) * (seen > 0)[:, None])
-    shared = lesson.resume_tokens("token_own", lesson.noise(side.shape[1], scale))
-    logits = lesson.resume("item_logits", np.zeros((size, FIELDS), np.float32))
-    overall = lesson.resume_tokens("field_logits", np.zeros(FIELDS, np.float32))
-    outputs = lesson.resume("item_outputs", np.zeros_like(own))
-    fields = _fields(lesson.side.vocabulary)
+    own = training.resume("item_own", training.noise(size, scale) * (seen > 0)[:, None])
+    shared = training.resume_tokens("token_own", training.noise(side.shape[1], scale))
+    logits = training.resume("item_logits", np.zeros((size, FIELDS), np.float32))
+    overall = training.resume_tokens("field_logits", np.zeros(FIELDS, np.float32))
+    outputs = training.resume("item_outputs", np.zeros_like(own))
+    fields = _fields(training.side.vocabulary)
     model = side.indptr.astype(np.int64), side.indices.astype(np.int32), fields
     tables = own, shared, logits, overall
-    noise = alias_tables(np.array([0, size]), noise_counts(lesson, text) ** NOISE_POWER)
+    noise = alias_tables(np.array([0, size]), noise_counts(training, text) ** NOISE_POWER)
     learn_from = partial(_learn, *(*model, *tables, outputs, *noise))
     walks = text.clicks.reshape(-1, settings.walk_length)
-    lot, total = _LOT // settings.walk_length, epochs * len(walks)
+    batch, total = _BATCH // settings.walk_length, epochs * len(walks)
     for epoch in range(epochs):
-        for start in range(0, len(walks), lot):
+        for start in range(0, len(walks), batch):
             done = epoch * len(walks) + start
-            lesson.progress(done / total, "Learning from walks and side information")
-            some = walks[start : start + lot]
+            training.progress(done / total, "Learning from walks and side information")
+            some = walks[start : start + batch]
             rates = np.interp(done + np.arange(len(some)), [0, total], [RATE, LAST_RATE])
-            learn_from(some, rates, settings.window, settings.negatives, DROPOUT, lesson.rng)
+            learn_from(some, rates, settings.window, settings.negatives, DROPOUT, training.rng)
     trained = np.asarray(own.any(axis=1))
     vectors = _vectors(*model, *tables, trained)
     # Only a walk gives an item an output vector. The rest take theirs by regression.
@@ -67,9 +67,11 @@ def learn(lesson: Lesson) -> Learned:
     weights = np.exp(overall[fields])
     state = {"item_own": own, "token_own": shared, "item_logits": logits, "item_outputs": outputs}
     state |= {"field_logits": overall, "token_weights": weights}
-    common = common_part(lesson, vectors)
+    common = common_part(training, vectors)
     vectors -= common * vectors.any(axis=1, keepdims=True)
-    return Learned(vectors, TASTE * vectors, targets, (shared - common) * weights[:, None], state)
+    return LearnedTables(
+        vectors, TASTE * vectors, targets, (shared - common) * weights[:, None], state
+    )
 
 
 def _fields(vocabulary: Keys) -> Rows:

@@ -9,12 +9,13 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocation.base.similarity import unit_vectors
 from allocation.base.types import PolicyError, Singles
 from allocation.embeddings.corpus import Item
 from allocation.embeddings.settings import Settings, check_settings
 from allocation.neighbours import Index, Keys, build_index, load_index
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
-from allocation.neighbours.index import Progress, as_vector, unit_rows
+from allocation.neighbours.index import Progress, as_vector
 
 HISTORY = 30
 # The weight of each of a unit's latest clicks, newest first.
@@ -90,15 +91,15 @@ class Embedding:
 
     def embed(self, items: Sequence[Item]) -> Singles:
         """Vectors from content alone, for items newer than the embedding. Zeros if none helps."""
-        from allocation.embeddings.tokens import Side
+        from allocation.embeddings.tokens import SideInformation
 
         if "token_vectors" not in self.arrays:
             return np.zeros((len(items), self.dimensions), np.float32)
-        means = Side.of(items, Keys(self.arrays, "tokens")).means()
+        means = SideInformation.of(items, Keys(self.arrays, "tokens")).means()
         vectors: Singles = means @ self.arrays["token_vectors"]
         if "token_weights" in self.arrays:
             vectors /= np.maximum(means @ self.arrays["token_weights"], 1e-9)[:, None]
-        return unit_rows(vectors) if self.index.metric == "cosine" else vectors
+        return unit_vectors(vectors, np.float32) if self.index.metric == "cosine" else vectors
 
     def similar(self, to: str | ArrayLike, k: int = 10) -> Found:
         """The items most like a vector or a key. An unknown key has none."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from allocation.embeddings.corpus import Corpus
-from allocation.embeddings.tokens import Side
+from allocation.embeddings.tokens import SideInformation
 
 PARTNERS = 4
 
@@ -16,7 +16,7 @@ def click_graph(corpus: Corpus) -> sparse.csr_array:
     return _edges(before, after, np.ones(len(moves)), len(corpus.items))
 
 
-def attribute_graph(side: Side, rng: np.random.Generator) -> sparse.csr_array:
+def attribute_graph(side: SideInformation, rng: np.random.Generator) -> sparse.csr_array:
     """Links items that share a token, rare tokens more strongly. An item's links weigh about 1.
 
     All pairs would be quadratic in a category's size, so each item gets a few partners by chance.

@@ -62,14 +62,16 @@ def _text(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Side:
+class SideInformation:
     """Side information: `matrix[item, token]` is 1 where the item has the token."""
 
     vocabulary: Keys
     matrix: sparse.csr_array
 
     @classmethod
-    def learn(cls, items: Sequence[Item], known: Keys | None = None, least: int = 2) -> "Side":
+    def learn(
+        cls, items: Sequence[Item], known: Keys | None = None, least: int = 2
+    ) -> "SideInformation":
         """Tokens on `least` items or more. The `known` ones come first, in their order."""
         columns = {token: column for column, token in enumerate(known or ())}
         old = len(columns)
@@ -87,7 +89,7 @@ class Side:
         return cls(Keys.build(names[column] for column in kept), matrix[:, kept])
 
     @classmethod
-    def of(cls, items: Sequence[Item], vocabulary: Keys) -> "Side":
+    def of(cls, items: Sequence[Item], vocabulary: Keys) -> "SideInformation":
         lists = [tokens(item) for item in items]
         columns = vocabulary.rows([token for found in lists for token in found])
         rows = np.repeat(np.arange(len(items)), [len(found) for found in lists])[columns >= 0]
@@ -100,16 +102,16 @@ class Side:
         rarity: Floats = np.log1p(self.matrix.shape[0] / np.maximum(spread, 1))
         return rarity
 
-    def fewest(self, limit: int) -> "Side":
+    def fewest(self, limit: int) -> "SideInformation":
         """Only each item's `limit` commonest tokens, of which most can be learned."""
         matrix = self.matrix.copy()
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
         order = np.lexsort((self.rarity()[matrix.indices], rows))
         matrix.data[order[np.arange(len(rows)) - matrix.indptr[rows] >= limit]] = 0
         matrix.eliminate_zeros()
-        return Side(self.vocabulary, matrix)
+        return SideInformation(self.vocabulary, matrix)
 
-    def remembering(self, state: Arrays, earlier: Ints) -> "Side":
+    def remembering(self, state: Arrays, earlier: Ints) -> "SideInformation":
         """Gives an item without tokens those that it had in the version that saved `state`."""
         columns, ends = state["side_tokens"], state["side_ends"]
         parts = np.ones(len(columns), np.float32), columns, ends
@@ -117,7 +119,7 @@ class Side:
         rows = np.flatnonzero((earlier >= 0) & (np.diff(self.matrix.indptr) == 0))
         entries = np.ones(len(rows), np.float32), (rows, earlier[rows])
         moved = sparse.csr_array(entries, shape=(len(earlier), len(ends) - 1))
-        return Side(self.vocabulary, self.matrix + moved @ before)
+        return SideInformation(self.vocabulary, self.matrix + moved @ before)
 
     def arrays(self, kept: Mask) -> Arrays:
         matrix = self.matrix[np.flatnonzero(kept)]

@@ -16,7 +16,7 @@ from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Progress, part
 
 if TYPE_CHECKING:
-    from allocation.embeddings.lesson import Learned, Lesson
+    from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
 _MODULES = {"item2vec": "skipgram", "deepwalk": "node2vec"}
 
@@ -35,23 +35,23 @@ def train(
     if settings.index == "hnsw":
         extras.check("faiss", "HNSW search")
     part(progress, 0, 1)(0, "Reading items")
-    lesson = _lesson(corpus, settings, previous, part(progress, 0.05, 0.8))
-    if method.needs_clicks and previous is None and not len(lesson.corpus.moves()):
+    training = _prepared(corpus, settings, previous, part(progress, 0.05, 0.8))
+    if method.needs_clicks and previous is None and not len(training.corpus.moves()):
         message = f"{method.label} needs a unit that has clicked two different items"
         message += f", each with {settings.min_count} clicks." if settings.min_count > 1 else "."
         raise PolicyError("sequences", message)
     module = _MODULES.get(settings.method, settings.method)
-    learned = importlib.import_module(f"allocation.embeddings.{module}").learn(lesson)
-    embedding = _assemble(lesson, learned, part(progress, 0.8, 1))
+    learned = importlib.import_module(f"allocation.embeddings.{module}").learn(training)
+    embedding = _assemble(training, learned, part(progress, 0.8, 1))
     part(progress, 0, 1)(1, "Done")
     return embedding
 
 
-def _lesson(
+def _prepared(
     corpus: Corpus, settings: Settings, previous: Embedding | None, progress: Progress
-) -> "Lesson":
-    from allocation.embeddings.lesson import Lesson
-    from allocation.embeddings.tokens import Side
+) -> "TrainingInputs":
+    from allocation.embeddings.tokens import SideInformation
+    from allocation.embeddings.training_inputs import TrainingInputs
 
     state: Arrays = {}
     earlier, counts, known = np.full(len(corpus.items), -1), corpus.counts(), None
@@ -66,11 +66,13 @@ def _lesson(
     corpus = corpus.keep(counts[corpus.clicks] >= settings.min_count)
     counts[counts < settings.min_count] = 0
     # A token on one item tells nothing of any other, but may be all the content that item has.
-    side = Side.learn(corpus.items, known, least=1 if settings.method == "content" else 2)
+    side = SideInformation.learn(
+        corpus.items, known, least=1 if settings.method == "content" else 2
+    )
     if state:
         side = side.remembering(state, earlier)
     rng = np.random.default_rng(settings.seed)
-    return Lesson(corpus, side, settings, rng, progress, counts, state, earlier)
+    return TrainingInputs(corpus, side, settings, rng, progress, counts, state, earlier)
 
 
 def _check_resumable(previous: Embedding, settings: Settings) -> None:
@@ -82,13 +84,13 @@ def _check_resumable(previous: Embedding, settings: Settings) -> None:
             raise PolicyError(name, message)
 
 
-def _recent(lesson: "Lesson") -> tuple[Floats, float]:
+def _recent(training: "TrainingInputs") -> tuple[Floats, float]:
     """Each item's clicks, faded by age, and the time as of which they are faded."""
-    corpus, half_life = lesson.corpus, lesson.settings.half_life_days * 86400
-    then = float(lesson.state["as_of"][0]) if lesson.state else 0.0
-    before = lesson.resume("item_recent", np.zeros(len(corpus.items)))
+    corpus, half_life = training.corpus, training.settings.half_life_days * 86400
+    then = float(training.state["as_of"][0]) if training.state else 0.0
+    before = training.resume("item_recent", np.zeros(len(corpus.items)))
     if not half_life:
-        return lesson.counts, 0.0
+        return training.counts, 0.0
     if corpus.times is None or not len(corpus.times):
         return before + corpus.counts(), then
     # Not the maximum, or one click from a wrong clock would age all the rest.
@@ -97,20 +99,22 @@ def _recent(lesson: "Lesson") -> tuple[Floats, float]:
     return before * 0.5 ** ((now - then) / half_life if then else 0) + added, now
 
 
-def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embedding:
-    settings, counts = lesson.settings, lesson.counts
+def _assemble(
+    training: "TrainingInputs", learned: "LearnedTables", progress: Progress
+) -> Embedding:
+    settings, counts = training.settings, training.counts
     vectors = learned.vectors
     kept = np.asarray(vectors.any(axis=1))
-    recent, as_of = _recent(lesson)
+    recent, as_of = _recent(training)
     token_vectors = learned.token_vectors
     if token_vectors is None:
-        token_vectors = _centroids(lesson, vectors, kept)
+        token_vectors = _centroids(training, vectors, kept)
     arrays = learned.state | {"item_recent": recent}
     arrays = {name: a[kept] if name.startswith("item_") else a for name, a in arrays.items()}
-    arrays |= lesson.side.arrays(kept)
+    arrays |= training.side.arrays(kept)
     arrays |= {"counts": counts[kept].astype(np.float32), "as_of": np.array([as_of])}
     arrays["token_vectors"] = token_vectors
-    keys = [item.key for item, wanted in zip(lesson.corpus.items, kept, strict=True) if wanted]
+    keys = [item.key for item, wanted in zip(training.corpus.items, kept, strict=True) if wanted]
     alike = Embedding.from_vectors(keys, vectors[kept], settings, part(progress, 0, 0.5))
     if learned.queries is None or learned.targets is None:
         return replace(alike, arrays=arrays)
@@ -122,26 +126,26 @@ def _assemble(lesson: "Lesson", learned: "Learned", progress: Progress) -> Embed
         np.column_stack([learned.targets[kept], (bias - bias.mean()).astype(np.float32)]),
         "dot",
         settings.index,
-        queries=_example_queries(lesson, learned.queries),
+        queries=_example_queries(training, learned.queries),
         seed=settings.seed,
         progress=part(progress, 0.5, 1),
     )
     return replace(alike, next_index=following, arrays=arrays)
 
 
-def _centroids(lesson: "Lesson", vectors: Singles, kept: Mask) -> Singles:
+def _centroids(training: "TrainingInputs", vectors: Singles, kept: Mask) -> Singles:
     """For a method that reads no content: where each token's items lie."""
-    holders = lesson.side.matrix.T
+    holders = training.side.matrix.T
     centroids: Singles = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
     return centroids.astype(np.float32)
 
 
-def _example_queries(lesson: "Lesson", queries: Singles) -> Singles:
-    corpus = lesson.corpus
+def _example_queries(training: "TrainingInputs", queries: Singles) -> Singles:
+    corpus = training.corpus
     if not len(corpus.clicks):
         each = np.arange(len(queries), dtype=np.int32)
         corpus = replace(corpus, clicks=each, starts=np.arange(len(queries) + 1))
-    places = lesson.rng.integers(len(corpus.starts) - 1, size=1000)
+    places = training.rng.integers(len(corpus.starts) - 1, size=1000)
     spans = (corpus.clicks[corpus.starts[place] : corpus.starts[place + 1]] for place in places)
     pooled = np.array([pool(queries, span[:-11:-1]) for span in spans])
     return np.column_stack([pooled, np.ones(len(pooled), np.float32)])

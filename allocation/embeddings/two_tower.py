@@ -14,8 +14,8 @@ import numpy as np
 from allocation.base.types import Singles
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.embedding import HISTORY, RECENCY
-from allocation.embeddings.lesson import Learned, Lesson
-from allocation.embeddings.tokens import Side
+from allocation.embeddings.tokens import SideInformation
+from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
 BLOCKS, BLOCK = 16, 64  # A batch is runs of successive clicks, which share their histories.
 NEGATIVES = 512
@@ -26,24 +26,24 @@ NOISE_POWER = 0.75
 Tables = dict[str, jax.Array]
 
 
-def learn(lesson: Lesson) -> Learned:
-    size, side = len(lesson.counts), lesson.side.fewest(MAX_TOKENS)
+def learn(training: TrainingInputs) -> LearnedTables:
+    size, side = len(training.counts), training.side.fewest(MAX_TOKENS)
     rows = size + side.matrix.shape[1] + 1  # Items, then tokens, then one for padding.
     tables, squares = {}, {}
     for tower in ("query", "target"):
-        fresh = lesson.noise(rows, 0.03)
-        fresh[:size][lesson.counts == 0] = fresh[-1] = 0
-        tables[tower] = _resumed(lesson, tower, fresh)
+        fresh = training.noise(rows, 0.03)
+        fresh[:size][training.counts == 0] = fresh[-1] = 0
+        tables[tower] = _resumed(training, tower, fresh)
         # Adagrad's sums are kept too, or a few new clicks would undo what many old ones taught.
-        squares[tower] = _resumed(lesson, f"{tower}_squares", np.full(rows, 0.1, np.float32))
-    per_epoch = -(-len(lesson.corpus.clicks) // (BLOCK * BLOCKS))
-    steps = per_epoch * lesson.epochs(per_epoch, 1200, 3, 10)
-    if steps and not lesson.settings.epochs:
+        squares[tower] = _resumed(training, f"{tower}_squares", np.full(rows, 0.1, np.float32))
+    per_epoch = -(-len(training.corpus.clicks) // (BLOCK * BLOCKS))
+    steps = per_epoch * training.epochs(per_epoch, 1200, 3, 10)
+    if steps and not training.settings.epochs:
         steps = max(steps, 40)
-    for step, batch in zip(range(steps), _batches(lesson, _parts(side)), strict=False):
+    for step, batch in zip(range(steps), _batches(training, _parts(side)), strict=False):
         if step % 20 == 0:
             jax.block_until_ready(tables)  # type: ignore[no-untyped-call]
-            lesson.progress(step / steps, "Learning what comes next")
+            training.progress(step / steps, "Learning what comes next")
         tables, squares = _step(tables, squares, *batch, RATE * min(1, 2 * (1 - step / steps)))
     state = {}
     for name, table in (tables | {f"{t}_squares": sums for t, sums in squares.items()}).items():
@@ -52,22 +52,24 @@ def learn(lesson: Lesson) -> Learned:
         state[f"item_{tower}"] + side.means() @ state[f"token_{tower}"]
         for tower in ("query", "target")
     )
-    return Learned(targets, queries, targets, state["token_target"], state)
+    return LearnedTables(targets, queries, targets, state["token_target"], state)
 
 
-def _resumed(lesson: Lesson, name: str, table: Singles) -> jax.Array:
-    size = len(lesson.counts)
-    lesson.resume(f"item_{name}", table[:size])
-    lesson.resume_tokens(f"token_{name}", table[size:])
+def _resumed(training: TrainingInputs, name: str, table: Singles) -> jax.Array:
+    size = len(training.counts)
+    training.resume(f"item_{name}", table[:size])
+    training.resume_tokens(f"token_{name}", table[size:])
     return jnp.array(table)
 
 
-def _batches(lesson: Lesson, parts: Rows) -> Iterator[tuple[dict[str, Rows], Rows, Singles]]:
+def _batches(
+    training: TrainingInputs, parts: Rows
+) -> Iterator[tuple[dict[str, Rows], Rows, Singles]]:
     """Each tower's rows, the unit that made each click, and what to add to each target's score."""
-    clicks, owners, rng = lesson.corpus.clicks, lesson.corpus.owners(), lesson.rng
-    cumulative = np.cumsum(lesson.counts**NOISE_POWER)
+    clicks, owners, rng = training.corpus.clicks, training.corpus.owners(), training.rng
+    cumulative = np.cumsum(training.counts**NOISE_POWER)
     # Popularity is given, so the towers learn only taste. The negatives' log chance is taken off.
-    offsets = np.log((lesson.counts + 0.5) / np.maximum(lesson.counts, 1) ** NOISE_POWER)
+    offsets = np.log((training.counts + 0.5) / np.maximum(training.counts, 1) ** NOISE_POWER)
     while True:
         firsts = rng.integers(1 - BLOCK, len(clicks), (BLOCKS, 1))
         places = firsts + np.arange(-HISTORY, BLOCK + HISTORY)
@@ -79,7 +81,7 @@ def _batches(lesson: Lesson, parts: Rows) -> Iterator[tuple[dict[str, Rows], Row
         yield rows, units, offsets[targets].astype(np.float32)
 
 
-def _parts(side: Side) -> Rows:
+def _parts(side: SideInformation) -> Rows:
     """Each item's rows in a table: its own, then its tokens', then -1."""
     size, lengths = side.matrix.shape[0], np.diff(side.matrix.indptr)
     parts = np.full((size, 1 + lengths.max()), -1, np.int32)

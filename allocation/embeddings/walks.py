@@ -13,7 +13,7 @@ from allocation.embeddings.corpus import Rows
 from allocation.neighbours.index import Progress
 from allocation.posteriors.contextual.compiled import compiled
 
-_LOT = 50_000
+_BATCH = 50_000
 _TRIES = 50
 
 
@@ -35,10 +35,10 @@ def random_walks(
     tables = ends, nodes, graph.data, np.asarray(graph.sum(axis=1), np.float64), keep, other
     walks = np.full((len(starts), length), -1, np.int32)
     walks[:, 0] = starts
-    for start in range(0, len(walks), _LOT):
+    for start in range(0, len(walks), _BATCH):
         if progress:
             progress(start / len(walks), "Walking the graph")
-        _walk(*tables, 1 / p, 1 / q, walks[start : start + _LOT], rng)
+        _walk(*tables, 1 / p, 1 / q, walks[start : start + _BATCH], rng)
     return walks
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from allocation.base.extras import available
+from allocation.base.similarity import unit_vectors
 from allocation.base.types import PolicyError, Singles
 from allocation.neighbours.folders import Folder, read_folder
 from allocation.neighbours.hnsw import Hnsw
-from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part, unit_rows
+from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part
 from allocation.neighbours.lsh import Lsh
 
 EXACT_UP_TO = 10_000
@@ -38,7 +39,7 @@ def build_index(
     if matrix.ndim != 2 or not matrix.size or matrix.shape[1] > MAX_DIMENSIONS:
         raise PolicyError("vectors", f"Give one or more vectors of 1 to {MAX_DIMENSIONS} numbers.")
     if metric == "cosine":
-        matrix = unit_rows(matrix)
+        matrix = unit_vectors(matrix, np.float32)
     if method == "auto":
         method = "exact" if len(matrix) <= EXACT_UP_TO else "hnsw" if available("faiss") else "lsh"
     if method == "exact":

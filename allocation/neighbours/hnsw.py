@@ -14,7 +14,7 @@ from allocation.neighbours.index import Index, Metric, Progress, even_lengths
 LINKS = 16
 BUILD_EFFORT = 64
 _FILE = "graph.faiss"
-_LOT = 20_000
+_BATCH = 20_000
 
 
 class Hnsw(Index):
@@ -40,9 +40,9 @@ class Hnsw(Index):
         graph = faiss.IndexHNSWFlat(points.shape[1], LINKS, kind)
         graph.hnsw.efConstruction = BUILD_EFFORT
         graph.hnsw.rng = faiss.RandomGenerator(seed)
-        for start in range(0, len(vectors), _LOT):
+        for start in range(0, len(vectors), _BATCH):
             progress(start / len(vectors), "Linking neighbours")
-            graph.add(points[start : start + _LOT])
+            graph.add(points[start : start + _BATCH])
         return cls(metric, {"vectors": vectors}, graph)
 
     @staticmethod

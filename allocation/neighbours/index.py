@@ -22,11 +22,6 @@ def part(progress: Progress | None, start: float, end: float) -> Progress:
     return lambda done, text: progress and progress(start + (end - start) * min(done, 1), text)
 
 
-def unit_rows(matrix: NDArray[Any]) -> Singles:
-    length = np.sqrt(np.einsum("...i,...i->...", matrix, matrix))[..., None]
-    return np.asarray(matrix / np.where(length > 0, length, 1), np.float32)
-
-
 def even_lengths(matrix: Singles) -> Singles:
     """One more column makes all rows as long, so the largest product is the nearest row."""
     squares = np.einsum("ij,ij->i", matrix, matrix)
@@ -126,8 +121,10 @@ class Index:
     def _spread(self) -> tuple[Singles, Singles]:
         """The vectors' centre, and half of each one's squared distance from it."""
         centre = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        lots = (self.vectors[start : start + 2**14] for start in range(0, len(self), 2**14))
-        return centre, np.concatenate([np.square(lot - centre).sum(axis=1) / 2 for lot in lots])
+        batches = (self.vectors[start : start + 2**14] for start in range(0, len(self), 2**14))
+        return centre, np.concatenate(
+            [np.square(batch - centre).sum(axis=1) / 2 for batch in batches]
+        )
 
     def _score(self, query: Singles, rows: NDArray[Any]) -> Singles:
         vectors = self.vectors.take(rows, axis=0)

@@ -7,8 +7,9 @@ query missed most narrowly (Lv and others, 2007), which does the work of many mo
 
 import numpy as np
 
+from allocation.base.similarity import unit_vectors
 from allocation.base.types import Ints, Singles
-from allocation.neighbours.index import Index, Metric, Progress, even_lengths, unit_rows
+from allocation.neighbours.index import Index, Metric, Progress, even_lengths
 
 TABLES = 16
 BUCKET = 4  # Items in a bucket, were they spread evenly.
@@ -17,7 +18,7 @@ DOUBTS = 7  # The hashes nearest an edge, in each table, that a search may flip.
 _FLIPS = (np.arange(2**DOUBTS)[:, None] >> np.arange(DOUBTS) & 1).T
 _FLIPS_32 = _FLIPS.astype(np.float32)
 _TABLE = np.arange(TABLES)[:, None]
-_LOT = 2**15
+_BATCH = 2**15
 
 
 class Lsh(Index):
@@ -33,7 +34,8 @@ class Lsh(Index):
         points = vectors - centre
         if metric == "dot":
             points = even_lengths(points)
-        planes = unit_rows(rng.standard_normal((TABLES * bits, points.shape[1]))).T.copy()
+        planes = unit_vectors(rng.standard_normal((TABLES * bits, points.shape[1])))
+        planes = planes.T.astype(np.float32, order="C")
         arrays = {"vectors": vectors, "centre": centre, "planes": planes}
         arrays["factors"] = np.tile(1 << np.arange(bits), (TABLES, 1))
         if metric == "euclidean":
@@ -42,10 +44,10 @@ class Lsh(Index):
             arrays["factors"] = rng.integers(1, 2**30, (TABLES, bits)) | 1
         index = cls(metric, arrays, effort=TABLES, recall=0)
         slots = np.empty((TABLES, size), np.int32)
-        for start in range(0, size, _LOT):
+        for start in range(0, size, _BATCH):
             progress(start / size, "Hashing")
-            cells = index._cells(points[start : start + _LOT])[0]
-            slots[:, start : start + _LOT] = index._slots((cells * arrays["factors"]).sum(-1).T)
+            cells = index._cells(points[start : start + _BATCH])[0]
+            slots[:, start : start + _BATCH] = index._slots((cells * arrays["factors"]).sum(-1).T)
         arrays["members"] = slots.argsort(axis=1, kind="stable").astype(np.int32).ravel()
         filled = np.bincount(slots.ravel(), minlength=TABLES * index._size)
         arrays["ends"] = np.concatenate([[0], filled.cumsum()])

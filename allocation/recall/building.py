@@ -1,4 +1,4 @@
-"""Makes a shelf from a catalogue and its clicks."""
+"""Makes a index from a catalogue and its clicks."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from allocation.neighbours.index import best
 from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
 from allocation.recall.clusters import clusters_of
-from allocation.recall.shelf import SEPARATOR, Lists, Shelf, segments_of
+from allocation.recall.retrieval_index import SEPARATOR, Lists, RetrievalIndex, segments_of
 
 # How many items each kind of list holds.
 RANKED, PER_ITEM, PER_KIND, PER_SEGMENT = 2000, 300, 300, 500
@@ -29,7 +29,7 @@ ITEM_PRIOR, AUDIENCE_PRIOR, SEGMENT_PRIOR = 5, 10, 20
 
 
 class Catalogue(NamedTuple):
-    """A column for each field. `features` are JSON or empty; `opens` is as in `Shelf`."""
+    """A column for each field. `features` are JSON or empty; `opens` is as in `RetrievalIndex`."""
 
     keys: Sequence[str]
     categories: Sequence[Sequence[str]]
@@ -47,13 +47,13 @@ class Clicks(NamedTuple):
     attributes: Sequence[Mapping[str, Any] | None]
 
 
-def build_shelf(
+def build_retrieval_index(
     catalogue: Catalogue,
     clicks: Clicks,
     half_life: float,
     embedding: Embedding | None = None,
     progress: Callable[[float], object] = lambda _: None,
-) -> Shelf:
+) -> RetrievalIndex:
     keys, live = Keys.build(catalogue.keys), np.isfinite(catalogue.opens)
     units, rows, times = _distinct(clicks, keys)
     counts = np.bincount(rows, minlength=len(keys)).astype(np.float32)
@@ -81,7 +81,9 @@ def build_shelf(
         "cluster": cluster,
         "centres": centres,
     }
-    return Shelf(arrays, {"segments": segments, "items": int(live.sum()), "clicks": len(rows)})
+    return RetrievalIndex(
+        arrays, {"segments": segments, "items": int(live.sum()), "clicks": len(rows)}
+    )
 
 
 def _distinct(clicks: Clicks, keys: Keys) -> tuple[Ints, Ints, Floats]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from allocation.base.types import Ints, Singles
 from allocation.neighbours.index import as_vector, best
-from allocation.recall.shelf import Shelf, segments_of
+from allocation.recall.retrieval_index import RetrievalIndex, segments_of
 from allocation.recall.space import Space
 
 # The weight of each of a unit's latest clicks, newest first.
@@ -22,7 +22,7 @@ RATE_FLOOR, LIFT_FLOOR = 0.3, 0.3
 TOGETHER_WEIGHT, INTEREST_WEIGHT, SEGMENT_WEIGHT, EMBEDDING_WEIGHT = 1.5, 0.3, 1.5, 0.6
 
 
-class Reader(Struct, gc=False):
+class UserProfile(Struct, gc=False):
     """What is known of a unit. `clicks` are oldest first, and `shown` is what it saw lately."""
 
     clicks: Sequence[str] = ()
@@ -32,11 +32,11 @@ class Reader(Struct, gc=False):
 
 
 class Channels:
-    """A method for each channel that the shelf ranks, which gives up to `count` rows."""
+    """A method for each channel that the index ranks, which gives up to `count` rows."""
 
-    def __init__(self, shelf: Shelf, space: Space | None, reader: Reader) -> None:
-        self.shelf, self.space, self.reader = shelf, space, reader
-        rows = shelf.keys.rows(reader.clicks[-len(RECENCY) :])
+    def __init__(self, index: RetrievalIndex, space: Space | None, profile: UserProfile) -> None:
+        self.index, self.space, self.profile = index, space, profile
+        rows = index.keys.rows(profile.clicks[-len(RECENCY) :])
         self.clicked = rows[rows >= 0][::-1]
         self.weights = RECENCY[: len(self.clicked)]
         self.weight = float(self.weights.sum())
@@ -44,20 +44,20 @@ class Channels:
     def popular(self, count: int) -> Ints:
         rows, lift = self._segment
         if not len(rows):
-            return self.shelf.popular[:count]
-        own = rows[best(self.shelf.clicks[rows] * lift, count)]
-        return np.concatenate([own, self.shelf.popular[:count]])
+            return self.index.popular[:count]
+        own = rows[best(self.index.clicks[rows] * lift, count)]
+        return np.concatenate([own, self.index.popular[:count]])
 
     def trending(self, count: int) -> Ints:
-        return self.shelf.trending[:count]
+        return self.index.trending[:count]
 
     def new(self, count: int) -> Ints:
-        return self.shelf.newest[:count]
+        return self.index.newest[:count]
 
     def interests(self, count: int) -> Ints:
         kinds, weights = self._kinds
         top = best(weights, INTERESTS)
-        rows, _ = self.shelf.summed(*self.shelf.by_kind.of(kinds[top], weights[top]))
+        rows, _ = self.index.summed(*self.index.by_kind.of(kinds[top], weights[top]))
         return rows[best(self._rate(rows) * self._affinity(rows), count)]
 
     def cooccurrence(self, count: int) -> Ints:
@@ -65,34 +65,34 @@ class Channels:
         return rows[best(self._rate(rows) * (lift + LIFT_FLOOR) ** TOGETHER_WEIGHT, count)]
 
     def explore(self, count: int) -> Ints:
-        shelf = self.shelf
+        index = self.index
         if len(self.clicked) >= NEW_UNIT_CLICKS:
-            return shelf.centres[:0]
-        met = np.append(self.clicked, shelf.keys.rows(list(self.reader.shown)))
-        explored = np.zeros(len(shelf.centres) + 1, bool)
-        explored[shelf.cluster[met[met >= 0]]] = True
-        return shelf.centres[~explored[:-1]][:count]
+            return index.centres[:0]
+        met = np.append(self.clicked, index.keys.rows(list(self.profile.shown)))
+        explored = np.zeros(len(index.centres) + 1, bool)
+        explored[index.cluster[met[met >= 0]]] = True
+        return index.centres[~explored[:-1]][:count]
 
     @cached_property
     def query(self) -> Singles | None:
         """The unit's place in the embedding."""
         if self.space is None:
             return None
-        if self.reader.vector is None:
-            return self.space.query(self.reader.clicks)
-        return as_vector(self.reader.vector, self.space.embedding.dimensions)
+        if self.profile.vector is None:
+            return self.space.query(self.profile.clicks)
+        return as_vector(self.profile.vector, self.space.embedding.dimensions)
 
     def score(self, keys: Sequence[str], rows: Ints) -> Singles:
         """The logarithm of how likely a click is, up to a constant. Any row may be -1."""
-        shelf, score = self.shelf, np.full(len(rows), np.log(RATE_FLOOR), np.float32)
+        index, score = self.index, np.full(len(rows), np.log(RATE_FLOOR), np.float32)
         known = rows[rows >= 0]
         part = np.log(self._rate(known))
         if self.weight:
-            part += TOGETHER_WEIGHT * np.log1p(shelf.looked_up(known, *self._together) / LIFT_FLOOR)
+            part += TOGETHER_WEIGHT * np.log1p(index.looked_up(known, *self._together) / LIFT_FLOOR)
             part += INTEREST_WEIGHT * np.log(self._affinity(known))
         if len(self._segment[0]):
             # What a unit has clicked soon says more than what it has in common with others.
-            lift = shelf.looked_up(known, *self._segment)
+            lift = index.looked_up(known, *self._segment)
             part += SEGMENT_WEIGHT / (1 + self.weight) * np.log1p(lift / LIFT_FLOOR)
         score[rows >= 0] = part
         if self.space and self.query is not None:
@@ -100,33 +100,33 @@ class Channels:
         return score
 
     def _rate(self, rows: Ints) -> Singles:
-        return self.shelf.rate[rows] + np.float32(RATE_FLOOR)
+        return self.index.rate[rows] + np.float32(RATE_FLOOR)
 
     @cached_property
     def _together(self) -> tuple[Ints, Singles]:
         shares = self.weights / (self.weight or 1)
-        return self.shelf.summed(*self.shelf.together.of(self.clicked, shares))
+        return self.index.summed(*self.index.together.of(self.clicked, shares))
 
     @cached_property
     def _segment(self) -> tuple[Ints, Singles]:
-        numbers = self.shelf.segments
-        found = [numbers[name] for name in segments_of(self.reader.attributes) if name in numbers]
+        numbers = self.index.segments
+        found = [numbers[name] for name in segments_of(self.profile.attributes) if name in numbers]
         shares = np.full(len(found), 1 / (len(found) or 1), np.float32)
-        return self.shelf.summed(*self.shelf.by_segment.of(np.array(found, np.int64), shares))
+        return self.index.summed(*self.index.by_segment.of(np.array(found, np.int64), shares))
 
     @cached_property
     def _kinds(self) -> tuple[Ints, Singles]:
         """The categories that the unit clicked, sorted, and how much."""
-        table = self.shelf.kinds[self.clicked]
+        table = self.index.kinds[self.clicked]
         clicks, columns = (table >= 0).nonzero()
         kinds, which = np.unique(table[clicks, columns], return_inverse=True)
         return kinds.astype(np.int64), np.bincount(which, self.weights[clicks]).astype(np.float32)
 
     def _affinity(self, rows: Ints) -> Singles:
         """How many times more than others the unit clicks in each item's best category."""
-        (kinds, weights), table = self._kinds, self.shelf.kinds[rows]
-        lift = np.zeros(len(self.shelf.kind_share), np.float32)
-        lift[kinds] = weights / self.shelf.kind_share[kinds]
+        (kinds, weights), table = self._kinds, self.index.kinds[rows]
+        lift = np.zeros(len(self.index.kind_share), np.float32)
+        lift[kinds] = weights / self.index.kind_share[kinds]
         affinity: Singles = (lift[table.T].max(axis=0) + INTEREST_PRIOR) / INTEREST_PRIOR
         return affinity
 

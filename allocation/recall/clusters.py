@@ -12,7 +12,7 @@ from allocation.embeddings import Embedding
 from allocation.neighbours.index import best
 from allocation.neighbours.keys import Keys
 
-MAX_CLUSTERS, SAMPLE, LOT = 64, 10_000, 100_000
+MAX_CLUSTERS, SAMPLE, BATCH = 64, 10_000, 100_000
 # The centre is the most clicked of this share of a cluster, the nearest to its mean.
 CORE = 0.1
 
@@ -48,6 +48,6 @@ def _k_means(vectors: Singles, rows: Ints) -> tuple[NDArray[np.int32], Singles]:
     with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
         means, _ = kmeans2(sample, count, minit="++", seed=random)
     label, distance = np.full(len(rows), -1, np.int32), np.zeros(len(rows), np.float32)
-    for lot in np.array_split(places, 1 + len(places) // LOT):
-        label[lot], distance[lot] = vq(vectors[rows[lot]], means)
+    for batch in np.array_split(places, 1 + len(places) // BATCH):
+        label[batch], distance[batch] = vq(vectors[rows[batch]], means)
     return label, distance

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from allocation.base.types import Arm, Floats, Ints
-from allocation.recall.channels import Channels, Reader
-from allocation.recall.shelf import SEPARATOR, Shelf
+from allocation.recall.channels import Channels, UserProfile
+from allocation.recall.retrieval_index import SEPARATOR, RetrievalIndex
 from allocation.recall.space import Space
 from allocation.recall.spec import LIST, MAX_CANDIDATES, RecallSpec
 
@@ -23,8 +23,8 @@ SPARE_NEIGHBOURS = 30
 SCORES = (-np.log(np.arange(3 * MAX_CANDIDATES) + 3)).tolist()
 
 
-class Change(NamedTuple):
-    """An item as it has become since the shelf was built. `opens` is as in `Shelf`."""
+class ItemChange(NamedTuple):
+    """An item as it has become since the index was built. `opens` is as in `RetrievalIndex`."""
 
     opens: float
     categories: Sequence[str] = ()
@@ -44,23 +44,27 @@ class Recaller:
     def __init__(
         self,
         spec: RecallSpec,
-        shelf: Shelf,
+        index: RetrievalIndex,
         space: Space | None = None,
-        changes: Mapping[str, Change] | None = None,
+        changes: Mapping[str, ItemChange] | None = None,
     ) -> None:
-        self.spec, self.shelf, self.space, self.changes = spec, shelf, space, changes or {}
+        self.spec, self.index, self.space, self.changes = spec, index, space, changes or {}
         self.quotas = spec.quotas()
-        newest = shelf.opens[shelf.newest[-1]] if len(shelf.newest) else -math.inf
+        newest = index.opens[index.newest[-1]] if len(index.newest) else -math.inf
         fresh = [(c.opens, key) for key, c in self.changes.items() if newest <= c.opens < math.inf]
         self.fresh = [key for _, key in sorted(fresh, reverse=True)]
 
     def recall(
-        self, reader: Reader, lists: Mapping[str, Sequence[str]], limits: Limits, count: int = 1
+        self,
+        profile: UserProfile,
+        lists: Mapping[str, Sequence[str]],
+        limits: Limits,
+        count: int = 1,
     ) -> dict[str, str]:
         """Each candidate's source, best first. The quotas grow if `count` needs more."""
         scale = max(count / sum(self.quotas.values()), 1)
         quotas = {source: math.ceil(quota * scale) for source, quota in self.quotas.items()}
-        picking = _Picking(self, Channels(self.shelf, self.space, reader), lists, limits)
+        picking = _Picking(self, Channels(self.index, self.space, profile), lists, limits)
         for source, quota in quotas.items():
             picking.take(source, quota)
         for source in FILLERS:
@@ -72,16 +76,16 @@ class Recaller:
 
     def opens(self, keys: Sequence[str]) -> list[float]:
         """When each may first be served, or NaN if it is no item."""
-        times = self.shelf.opens_at(self.shelf.keys.rows(keys))
+        times = self.index.opens_at(self.index.keys.rows(keys))
         pairs, changes = zip(keys, times, strict=True), self.changes
         return [changes[key].opens if key in changes else time for key, time in pairs]
 
     def arms(self, keys: Sequence[str]) -> list[Arm]:
         """The keys as a policy takes them."""
-        shelf, rows = self.shelf, self.shelf.keys.rows(keys)
+        index, rows = self.index, self.index.keys.rows(keys)
         arms = [Arm(key, (), None, score) for key, score in zip(keys, SCORES, strict=False)]
         known = (rows >= 0).nonzero()[0]
-        for place, text in zip(known.tolist(), shelf.categories.at(rows[known]), strict=True):
+        for place, text in zip(known.tolist(), index.categories.at(rows[known]), strict=True):
             if text:
                 arms[place].categories = text.split(SEPARATOR)
         for arm in arms if self.changes else ():
@@ -91,8 +95,8 @@ class Recaller:
 
     def features(self, keys: Sequence[str]) -> list[str | None]:
         """Each one's, as JSON."""
-        rows = self.shelf.keys.rows(keys)
-        texts = iter(self.shelf.features.at(rows[rows >= 0]))
+        rows = self.index.keys.rows(keys)
+        texts = iter(self.index.features.at(rows[rows >= 0]))
         return [next(texts) or None if row >= 0 else None for row in rows.tolist()]
 
 
@@ -107,7 +111,7 @@ class _Picking:
         limits: Limits,
     ) -> None:
         self.recaller, self.channels, self.lists, self.limits = recaller, channels, lists, limits
-        self.skipped = set(channels.reader.clicks if recaller.spec.skip_clicked else ())
+        self.skipped = set(channels.profile.clicks if recaller.spec.skip_clicked else ())
         self.sources: dict[str, str] = {}
         self.rows: list[int] = []
         self.tried: set[int] = set()
@@ -126,7 +130,7 @@ class _Picking:
             if source == "new" and recaller.fresh:
                 self._add_keys(source, recaller.fresh[: depth + len(self.passed)], wanted)
             # A deeper look is needed only when many have been retired or withdrawn.
-            for count in (2 * depth, len(recaller.shelf)):
+            for count in (2 * depth, len(recaller.index)):
                 rows = getattr(self.channels, source)(count)
                 self._add_rows(source, rows, wanted)
                 if len(self.sources) == wanted or len(rows) < count:
@@ -135,23 +139,23 @@ class _Picking:
     @property
     def passed(self) -> Collection[str]:
         """A new item that the unit passed over makes way for the next, if there is other choice."""
-        return self.channels.reader.shown if len(self.recaller.quotas) > 1 else ()
+        return self.channels.profile.shown if len(self.recaller.quotas) > 1 else ()
 
     def _add_rows(self, source: str, rows: Ints, wanted: int) -> None:
         """Reading a key costs more than all the rest, so only those that are needed are read."""
         untried = (row for row in rows.tolist() if row not in self.tried)
-        while lot := list(islice(untried, wanted - len(self.sources))):
-            some = np.array(lot)
-            self._add(source, self.recaller.shelf.keys.at(some), some, wanted)
+        while batch := list(islice(untried, wanted - len(self.sources))):
+            some = np.array(batch)
+            self._add(source, self.recaller.index.keys.at(some), some, wanted)
 
     def _add_keys(self, source: str, keys: Sequence[str], wanted: int) -> None:
         if keys:
-            self._add(source, keys, self.recaller.shelf.keys.rows(keys), wanted)
+            self._add(source, keys, self.recaller.index.keys.rows(keys), wanted)
 
     def _add(self, source: str, keys: Sequence[str], rows: Ints, wanted: int) -> None:
         sources, changes, (now, barred, vouched) = self.sources, self.recaller.changes, self.limits
         passed = self.passed if source == "new" else ()
-        opens = self.recaller.shelf.opens_at(rows)
+        opens = self.recaller.index.opens_at(rows)
         for key, row, time in zip(keys, rows.tolist(), opens, strict=True):
             if key in passed:
                 continue
@@ -167,7 +171,7 @@ class _Picking:
 
     def positions(self, keys: list[str], quotas: dict[str, int]) -> Floats:
         """Where each candidate belongs: by its score, or evenly spaced with its channel's."""
-        reader, sources = self.channels.reader, list(self.sources.values())
+        profile, sources = self.channels.profile, list(self.sources.values())
         if len(quotas) == 1:
             return np.arange(len(keys), dtype=float)
         strides = {
@@ -176,9 +180,9 @@ class _Picking:
             if self.recaller.spec.order == "quota"
             or source in UNSCORED
             or source.startswith(LIST)
-            or (source == "embedding" and reader.vector is not None)
+            or (source == "embedding" and profile.vector is not None)
         }
-        if "explore" in strides and reader.shown and not reader.clicks:
+        if "explore" in strides and profile.shown and not profile.clicks:
             strides["explore"] = 1.0  # The popular ones have had their turn.
         positions, counts = np.full(len(keys), np.nan), dict.fromkeys(strides, 0.5)
         for place, source in enumerate(sources):

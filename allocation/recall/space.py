@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from allocation.base.similarity import unit_vectors
 from allocation.base.types import Singles
 from allocation.embeddings import Embedding
-from allocation.neighbours.index import best, unit_rows
+from allocation.neighbours.index import best
 
 # Late items are known only by their content, so they may fill this share of an answer.
 LATE_SHARE = 4
@@ -20,7 +21,7 @@ class Space:
         self.embedding, self.late_keys = embedding, late_keys
         self.late = np.empty((0, embedding.dimensions), np.float32) if late is None else late
         self._late_rows = {key: row for row, key in enumerate(late_keys)}
-        self._late_directions = unit_rows(self.late)
+        self._late_directions = unit_vectors(self.late, np.float32)
 
     def vectors(self, keys: Sequence[str]) -> Singles:
         """Zeros for a key that is unknown."""
@@ -40,7 +41,7 @@ class Space:
         keys = self.embedding.recommend(query, count)[0]
         if not (self.late_keys and keys):
             return keys
-        found = unit_rows(self.embedding.vectors_of(keys))
+        found = unit_vectors(self.embedding.vectors_of(keys), np.float32)
         taste = found[:10].mean(axis=0) if self.embedding.predicts else query
         likeness, late = (found @ taste).tolist(), self._late_directions @ taste
         for row in best(late, 1 + count // LATE_SHARE).tolist():

@@ -17,21 +17,21 @@ ChannelName = Literal[
 ]
 
 
-class Channel(NamedTuple):
+class ChannelInfo(NamedTuple):
     label: str
     help: str
     quota: int
 
 
 # An item that several would offer is credited to the first, after the caller's lists.
-CHANNELS: dict[ChannelName, Channel] = {
-    "cooccurrence": Channel("Co-occurrence", "Clicked by people who clicked the same.", 70),
-    "embedding": Channel("Embedding", "Nearest to the latest clicks, or to your vector.", 30),
-    "interests": Channel("Interests", "Doing well in the categories that they click.", 20),
-    "popular": Channel("Popular", "Most clicked, among people with their attributes.", 30),
-    "trending": Channel("Trending", "Most clicked lately.", 30),
-    "new": Channel("New", "The latest in the catalogue.", 10),
-    "explore": Channel("Explore", "For new users: centres of the largest unseen clusters.", 10),
+CHANNELS: dict[ChannelName, ChannelInfo] = {
+    "cooccurrence": ChannelInfo("Co-occurrence", "Clicked by people who clicked the same.", 70),
+    "embedding": ChannelInfo("Embedding", "Nearest to the latest clicks, or to your vector.", 30),
+    "interests": ChannelInfo("Interests", "Doing well in the categories that they click.", 20),
+    "popular": ChannelInfo("Popular", "Most clicked, among people with their attributes.", 30),
+    "trending": ChannelInfo("Trending", "Most clicked lately.", 30),
+    "new": ChannelInfo("New", "The latest in the catalogue.", 10),
+    "explore": ChannelInfo("Explore", "For new users: centres of the largest unseen clusters.", 10),
 }
 
 

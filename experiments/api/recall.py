@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from experiments.api.endpoints import Call, endpoint
 from experiments.catalogue.recall_status import BucketRecall, status_of
-from experiments.catalogue.shelves import shelves_rebuild
+from experiments.catalogue.retrieval_indexes import indexes_rebuild
 
 
 class RecallView(Struct):
@@ -22,5 +22,5 @@ def recall_status(call: Call, key: str) -> RecallView:
 @endpoint("POST", "experiments/<str:key>/recall/rebuild", status=202)
 def recall_rebuild(call: Call, key: str) -> RecallView:
     """Build the channels' data now, ahead of its turn"""
-    shelves_rebuild(call.experiment(key))
+    indexes_rebuild(call.experiment(key))
     return recall_status(call, key)

@@ -15,7 +15,7 @@ from experiments.models import Experiment
 from experiments.models.embeddings import Version
 
 
-class ArmRow(NamedTuple):
+class StoredArm(NamedTuple):
     arm: allocation.Arm
     withdrawn: bool
     added_later: bool
@@ -73,7 +73,7 @@ def _embedded(version: Version, keys: list[str]) -> dict[str, Floats]:
     return {keys[row]: matrix[row] for row in np.flatnonzero(matrix.any(axis=1))}
 
 
-def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
+def arms_since(experiment: Experiment, revision: int) -> list[StoredArm]:
     """The arms that changed after this revision, as policies take them, the control first."""
     found = sql.rows(
         """
@@ -93,7 +93,7 @@ def arms_since(experiment: Experiment, revision: int) -> list[ArmRow]:
     )
     reduced = _reduced(experiment, [row[0] for row in found])
     return [
-        ArmRow(
+        StoredArm(
             allocation.Arm(
                 key, categories, features_of(own, reduced.get(key)), None, pinned, expiry
             ),

@@ -29,7 +29,7 @@ def version_of(project_id: int, key: str) -> Version | None:
 
 def used_by(experiment: Experiment) -> Version | None:
     """The version behind its ILAD and its arms' features."""
-    return Version.objects.filter(uses=experiment.pk).first() if experiment.embedding else None
+    return Version.objects.filter(pins=experiment.pk).first() if experiment.embedding else None
 
 
 def folder_of(version: Version) -> Path:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from allocation.recall.spec import RecallSpec
 from experiments.catalogue import embeddings
-from experiments.catalogue.shelves import shelf_of, spec_of
+from experiments.catalogue.retrieval_indexes import spec_of, stored_index_of
 from experiments.models import Bucket, Experiment
 
 
@@ -27,15 +27,15 @@ class BucketRecall(Struct, kw_only=True):
 
 
 def status_of(experiment: Experiment, bucket: Bucket) -> BucketRecall:
-    spec, shelf = spec_of(bucket), shelf_of(experiment, bucket)
-    status = BucketRecall(bucket=bucket.key, recall=spec, **(shelf.figures if shelf else {}))
-    if shelf:
-        status.built_at, status.progress = shelf.built_at, shelf.progress
-        if shelf.progress is not None:
+    spec, index = spec_of(bucket), stored_index_of(experiment, bucket)
+    status = BucketRecall(bucket=bucket.key, recall=spec, **(index.figures if index else {}))
+    if index:
+        status.built_at, status.progress = index.built_at, index.progress
+        if index.progress is not None:
             status.state = "building"
-        elif shelf.due_at:
-            status.state = "failed" if shelf.error else "ready"
-        status.warnings += [shelf.error] if shelf.error else []
+        elif index.due_at:
+            status.state = "failed" if index.error else "ready"
+        status.warnings += [index.error] if index.error else []
     if status.items == 0:
         status.warnings.append("The catalogue has no items to recall. Add some under Items.")
     elif status.clicks == 0:

@@ -112,16 +112,17 @@ class LateVector(models.Model):
         return self.key
 
 
-class Use(models.Model):
+class PinnedVersion(models.Model):
     """The version that an experiment's ILAD and item features come from."""
 
     experiment = models.OneToOneField(
-        Experiment, models.CASCADE, primary_key=True, related_name="embedding_use"
+        Experiment, models.CASCADE, primary_key=True, related_name="pinned_version"
     )
-    version = models.ForeignKey(Version, models.RESTRICT, related_name="uses")
+    version = models.ForeignKey(Version, models.RESTRICT, related_name="pins")
 
     class Meta:
         app_label = "items"
+        db_table = "items_use"
 
     def __str__(self) -> str:
         return f"{self.experiment_id} uses {self.version_id}"

@@ -6,10 +6,12 @@ from experiments.models.embeddings import Artifact
 from experiments.models.project import Project
 
 
-class Shelf(models.Model):
+class StoredIndex(models.Model):
     """The latest build of one recipe, which all of the project's buckets that want it share."""
 
-    project = models.ForeignKey(Project, models.CASCADE, related_name="shelves", db_index=False)
+    project = models.ForeignKey(
+        Project, models.CASCADE, related_name="stored_indexes", db_index=False
+    )
     recipe = models.JSONField()
     artifact = models.ForeignKey(Artifact, models.PROTECT, null=True, blank=True, related_name="+")
     read_to = models.DateTimeField(null=True, blank=True, help_text="Its items' latest change.")
@@ -22,7 +24,8 @@ class Shelf(models.Model):
 
     class Meta:
         app_label = "recall"
+        db_table = "recall_shelf"
         constraints = [models.UniqueConstraint(fields=["project", "recipe"], name="shelf_recipe")]
 
     def __str__(self) -> str:
-        return f"shelf {self.pk}"
+        return f"retrieval index {self.pk}"

@@ -12,7 +12,7 @@ from experiments.core import jobs
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Conflict, Refused, parse
 from experiments.models import Job, Project
-from experiments.models.embeddings import Embedding, Use
+from experiments.models.embeddings import Embedding, PinnedVersion
 from experiments.services.item_specs import (
     EmbeddingFields,
     EmbeddingSpec,
@@ -73,7 +73,7 @@ def embedding_delete(*, embedding: Embedding, actor: Actor) -> None:
     naming = embedding.project.experiments.filter(embedding=embedding.key, archived_at=None)
     if keys := list(naming.values_list("key", flat=True)[:5]):
         raise Conflict("key", f"It is used by {', '.join(keys)}. Change or archive those first.")
-    Use.objects.filter(version__embedding=embedding).delete()
+    PinnedVersion.objects.filter(version__embedding=embedding).delete()
     if embedding.job:
         jobs.job_cancel(embedding.job)
     _audit(embedding, actor, "deleted", before=embedding.settings)

@@ -17,11 +17,11 @@ from experiments.rollup.series import wake
 from experiments.services import buckets, edits, layers, metrics
 from experiments.services.arms import AUDITED_ARMS, arm_fields, write_arms
 from experiments.services.locking import lock, state_after
+from experiments.services.pinned_versions import embedding_changed
 from experiments.services.ranker_targets import check_rankers
 from experiments.services.specs import MAX_ARMS, YEAR, ExperimentSpec
 from experiments.services.stages import stages_of
 from experiments.services.upsert import keys_of
-from experiments.services.uses import embedding_changed
 from manyarms_sdk.targeting import RuleError, compile_rule
 
 KEY = re.compile(r"\w[\w.:-]*")

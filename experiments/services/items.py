@@ -9,16 +9,16 @@ from django.utils import timezone
 from msgspec import UNSET, structs
 
 from experiments.catalogue.embeddings import STORED
-from experiments.catalogue.shelves import items_changed
+from experiments.catalogue.retrieval_indexes import items_changed
 from experiments.core import sql
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Refused
 from experiments.models import Item, Job, Phase, Project
 from experiments.rollup.series import categories_changed
 from experiments.services.item_specs import ItemsFile, ItemSpec, PackedItem
+from experiments.services.pinned_versions import revise_arms
 from experiments.services.uploads import file_job_start
 from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
-from experiments.services.uses import revise_arms
 
 _COLUMNS = {
     "title": ("title", "coalesce(r ->> 'title', '')"),

@@ -1,4 +1,4 @@
-"""A bucket's closed showings, as a ranker's examples."""
+"""A bucket's closed impression lists, as a ranker's examples."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -24,8 +24,8 @@ _LABELS = """LEFT JOIN LATERAL (
 ) {name} ON true"""
 
 
-class Showings:
-    """Only the first metric's showings hold the context, so the labels are joined to those."""
+class ImpressionLog:
+    """A bucket's impression lists whose windows have closed, labelled with their rewards."""
 
     def __init__(self, bucket: Bucket, target: Target) -> None:
         experiment = bucket.experiment
@@ -51,7 +51,7 @@ class Showings:
         self.until: datetime = max((one["until"] for one in self.phases), default=EARLIEST)
 
     def count(self, since: datetime, enough: int) -> tuple[int, int]:
-        """The slots and the rewarded slots, in at most `enough` of each phase's showings."""
+        """The slots and the rewarded slots, in at most `enough` lists of each phase."""
         query = f"""
             SELECT coalesce(sum(cardinality(items)), 0), coalesce(sum(greatest(
                 (SELECT count(*) FROM unnest(rewards) r WHERE r > 0), (y > 0)::int)), 0)
@@ -64,6 +64,7 @@ class Showings:
         """Newest first, until they hold this many slots."""
         from allocation.ranking.examples import Shown
 
+        # Only the first metric's rows hold the context, so the labels are joined to those.
         query = f"""
             SELECT s.*, reward.*, click.* FROM (
                 SELECT unit, at, seq, arm, items, positions, context FROM showing

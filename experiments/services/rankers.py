@@ -18,7 +18,7 @@ from experiments.models import Bucket, Job
 from experiments.models.rankers import RankerVersion
 from experiments.results.ranker_shapes import Layers
 from experiments.services.locking import lock_live
-from experiments.services.ranker_examples import Showings
+from experiments.services.ranker_examples import ImpressionLog
 from experiments.services.ranker_targets import Target, check_extra, target_of
 
 KIND = "ranker"
@@ -31,18 +31,18 @@ def jobs_of(bucket: Bucket) -> QuerySet[Job]:
     return bucket.experiment.jobs.filter(kind=KIND, params__bucket=bucket.pk)
 
 
-def ready(bucket: Bucket) -> Showings:
+def ready(bucket: Bucket) -> ImpressionLog:
     """What the bucket can be trained on. Raises `Refused` with the reason if it cannot be."""
     from allocation.ranking.versions import MAX_ROWS, MIN_ROWS, shortage
 
     if bucket.policy["name"] != "model":
         raise Conflict("bucket", f"Only the model policy is trained, not {bucket.policy['name']}.")
     check_extra()
-    showings = Showings(bucket, target_of(bucket.experiment, bucket.policy))
+    log = ImpressionLog(bucket, target_of(bucket.experiment, bucket.policy))
     # The first look is cheap, and is enough wherever rewards are not rare.
     for enough in (MIN_ROWS, MAX_ROWS):
-        if (problem := shortage(*showings.count(EARLIEST, enough))) is None:
-            return showings
+        if (problem := shortage(*log.count(EARLIEST, enough))) is None:
+            return log
     raise Conflict("", str(problem))
 
 
@@ -94,13 +94,13 @@ def _due(bucket: Bucket) -> Layers | None:
     last, full = versions.first(), versions.filter(layers=RankerVersion.Layers.ALL).first()
     if last is None or full is None or not _is_for(full, target):
         return "all"
-    showings = Showings(bucket, target)
-    if showings.count(last.read_until, MIN_NEW_ROWS)[0] < MIN_NEW_ROWS:
+    log = ImpressionLog(bucket, target)
+    if log.count(last.read_until, MIN_NEW_ROWS)[0] < MIN_NEW_ROWS:
         return None
     if (now - full.created_at).total_seconds() >= settings["train_seconds"]:
         return "all"
     # A young bucket's log grows far faster than any schedule.
-    if 2 * full.rows < MAX_ROWS and showings.count(full.read_until, full.rows)[0] >= full.rows:
+    if 2 * full.rows < MAX_ROWS and log.count(full.read_until, full.rows)[0] >= full.rows:
         return "all"
     if (now - last.created_at).total_seconds() < settings["refresh_seconds"]:
         return None

@@ -8,17 +8,22 @@ from allocation import Choice, Policy, PolicyError, Slate
 from allocation.base.types import Visit
 from allocation.features.encoding import UNIT_CTR
 from allocation.ranking import notes
-from allocation.recall.channels import Reader as Profile
+from allocation.recall.channels import UserProfile
 from experiments.logs import decision_ids
 from experiments.serving import offers
 from experiments.serving.adopting import adopt
-from experiments.serving.decision_log import DecisionRow, Reader, read_histories, write_decisions
+from experiments.serving.decision_log import (
+    DecisionRow,
+    HistoryQuery,
+    read_histories,
+    write_decisions,
+)
 from experiments.serving.enrolling import Answer
 from experiments.serving.group_commit import GroupCommit
 from experiments.serving.http import Refusal, encode
 from experiments.serving.offers import Offer
 from experiments.serving.snapshot import Served
-from experiments.serving.trails import Trail, read_trails
+from experiments.serving.user_history import UserHistory, read_user_histories
 from manyarms_sdk import wire
 
 _ROW_BYTES = 200
@@ -28,9 +33,9 @@ class Decisions:
     def __init__(self) -> None:
         self.log = GroupCommit(write_decisions)
         self.histories = GroupCommit(read_histories)
-        self.trails = GroupCommit(read_trails)
+        self.user_histories = GroupCommit(read_user_histories)
         self.adoptions = GroupCommit(adopt)
-        self.writers = (self.log, self.histories, self.trails, self.adoptions)
+        self.writers = (self.log, self.histories, self.user_histories, self.adoptions)
 
     async def decide(
         self, served: Served, request: wire.DecideRequest, answer: Answer, *, trusted: bool
@@ -65,7 +70,7 @@ class Decisions:
         else:
             seen = None
             if policy.needs_history:
-                seen = await self.histories.submit(_reader(served, request))
+                seen = await self.histories.submit(_history_query(served, request))
             now = time.time()
             slate = policy.slate(request.count, offer.arms, request.context, seen, now, visit)
         keys, sources = [choice.arm for choice in slate.choices], slate.sources
@@ -114,20 +119,20 @@ class Decisions:
         """Find the candidates. With no bucket: the caller's, or the baseline's recall."""
         if bucket is None and request.candidates is None:
             bucket = served.baseline
-        stock, offer, clicks = served.stocks.get(bucket or ""), None, request.recent or []
+        retriever, offer, clicks = served.retrievers.get(bucket or ""), None, request.recent or []
         # Anyone can name any unit with a browser key, and a slate gives away the clicks behind it.
-        stranger = not (trusted or (stock and stock.recaller.spec.browser_history))
-        if stock:
-            trail = Trail([], set())
+        stranger = not (trusted or (retriever and retriever.recaller.spec.browser_history))
+        if retriever:
+            history = UserHistory([], set())
             if not stranger:
-                trail = await self.trails.submit(_reader(served, request))
-            clicks = [*dict.fromkeys(reversed(trail.clicks + clicks))][::-1]
-            profile = Profile(clicks, trail.shown, request.attributes, request.vector)
-            offer = offers.recalled(stock, served.arms, request, profile, policy, trusted)
+                history = await self.user_histories.submit(_history_query(served, request))
+            clicks = [*dict.fromkeys(reversed(history.clicks + clicks))][::-1]
+            profile = UserProfile(clicks, history.shown, request.attributes, request.vector)
+            offer = offers.recalled(retriever, served.arms, request, profile, policy, trusted)
         if offer is None or not offer.channels:
             offer = offers.given(served, request, policy, trusted)
-            if stock:
-                offer = offers.without_retired(offer, stock, served.arms)
+            if retriever:
+                offer = offers.without_retired(offer, retriever, served.arms)
         lists = request.lists or {}
         if lists and policy and policy.reads_lists:
             kept = set(map(offers.key_of, offer.candidates or ()))
@@ -135,5 +140,7 @@ class Decisions:
         return offer, Visit(request.unit, lists, request.vector, clicks, stranger)
 
 
-def _reader(served: Served, request: wire.DecideRequest) -> Reader:
-    return Reader(request.unit, served.project_id, served.id, served.phase_ids, served.click_events)
+def _history_query(served: Served, request: wire.DecideRequest) -> HistoryQuery:
+    return HistoryQuery(
+        request.unit, served.project_id, served.id, served.phase_ids, served.click_events
+    )

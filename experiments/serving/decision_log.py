@@ -30,7 +30,7 @@ class DecisionRow(Struct, gc=False):
     sources: Sequence[str | None] | None = None
 
 
-class Reader(Struct, gc=False):
+class HistoryQuery(Struct, gc=False):
     unit: str
     project: int
     experiment: int
@@ -49,7 +49,7 @@ _ADD = appending(
         probabilities float8[], candidates json, context json, sources text[])""",
 )
 
-READERS = """ROWS FROM (json_to_recordset(%(rows)s::json) AS (
+HISTORY_QUERIES = """ROWS FROM (json_to_recordset(%(rows)s::json) AS (
         unit text COLLATE "C", project bigint, experiment bigint, phases bigint[], names text[]))
     WITH ORDINALITY AS r(unit, project, experiment, phases, names, place)"""
 
@@ -65,7 +65,7 @@ SELECT
               WHERE unit = ids.unit AND project_id = r.project AND name = names.name
                   AND coalesce(experiment_id, r.experiment) = r.experiment
               ORDER BY at DESC LIMIT {HISTORY}) e)
-FROM {READERS}
+FROM {HISTORY_QUERIES}
 ORDER BY r.place"""
 
 
@@ -74,8 +74,8 @@ async def write_decisions(connection: Connection, decisions: list[DecisionRow]) 
     return [None] * len(decisions)
 
 
-async def read_histories(connection: Connection, readers: list[Reader]) -> list[Seen]:
-    cursor = await connection.execute(_HISTORY, {"rows": encode(readers).decode()})
+async def read_histories(connection: Connection, queries: list[HistoryQuery]) -> list[Seen]:
+    cursor = await connection.execute(_HISTORY, {"rows": encode(queries).decode()})
     return [_seen(dict(shown or ()), clicks or []) for shown, clicks in await cursor.fetchall()]
 
 

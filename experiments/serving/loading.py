@@ -10,8 +10,8 @@ from allocation import Arm
 from allocation.policies.policy import policy_class
 from allocation.posteriors.kin import VectorsOf
 from experiments.catalogue.embeddings import UNREADABLE
-from experiments.catalogue.shelves import click_events
-from experiments.catalogue.stock import stock_of, vectors_of
+from experiments.catalogue.retrieval_indexes import click_events
+from experiments.catalogue.retriever import retriever_of, vectors_of
 from experiments.core import sql
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
@@ -93,9 +93,9 @@ def _per_request(experiment: Experiment, served: Served, old: Served | None) -> 
     served.baseline = buckets[0].key
     served.reads_lists = any(policy_class(bucket.policy).reads_lists for bucket in buckets)
     for bucket in buckets:
-        earlier = old.stocks.get(bucket.key) if old else None
-        if bucket.recall and (stock := stock_of(experiment, bucket, vectors, earlier)):
-            served.stocks[bucket.key] = stock
+        earlier = old.retrievers.get(bucket.key) if old else None
+        if bucket.recall and (retriever := retriever_of(experiment, bucket, vectors, earlier)):
+            served.retrievers[bucket.key] = retriever
     # A draft's arms can be deleted, which leaves no revision behind.
     old = old if old and old.plan.config.state != "draft" else None
     served.arms = _arms(experiment, old.arms if old else Arms())
@@ -106,7 +106,7 @@ def _per_request(experiment: Experiment, served: Served, old: Served | None) -> 
             served.models[bucket.key] = _model(experiment, bucket, lookup, reusable.get(bucket.key))
         except UNREADABLE:
             logger.exception("Bucket %r has no model, and serves its candidates in order", bucket)
-    if served.stocks or any(model.policy.needs_history for model in served.models.values()):
+    if served.retrievers or any(model.policy.needs_history for model in served.models.values()):
         served.phase_ids = list(experiment.phases.values_list("pk", flat=True))
         served.click_events = click_events(experiment)
 

@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from allocation import Arm, Policy
-from allocation.recall.channels import Reader
+from allocation.recall.channels import UserProfile
 from allocation.recall.recaller import Limits
-from experiments.catalogue.stock import Stock
+from experiments.catalogue.retriever import Retriever
 from experiments.serving.snapshot import Arms, Served
 from manyarms_sdk import wire
 
@@ -43,10 +43,10 @@ def given(
 
 
 def recalled(
-    stock: Stock,
+    retriever: Retriever,
     arms: Arms,
     request: wire.DecideRequest,
-    reader: Reader,
+    profile: UserProfile,
     policy: Policy | None,
     trusted: bool,
 ) -> Offer:
@@ -54,27 +54,27 @@ def recalled(
     lists = request.lists or {}
     vouched = set(chain(*lists.values())) if trusted else arms.live
     limits = Limits(time.time(), arms.withdrawn, vouched)
-    channels = stock.recaller.recall(reader, lists, limits, request.count)
+    channels = retriever.recaller.recall(profile, lists, limits, request.count)
     keys = list(channels)
     if policy is None:
         return Offer(keys, None, (), channels)
     live = policy.table.live
     if pins := [live.keys[place] for place in live.pins if live.keys[place] not in channels]:
-        keys += _open(stock, pins)
-    described = stock.arms(keys, policy.table.index if policy.contextual else None)
+        keys += _open(retriever, pins)
+    described = retriever.arms(keys, policy.table.index if policy.contextual else None)
     return Offer(keys, described, (), channels)
 
 
-def without_retired(offer: Offer, stock: Stock, arms: Arms) -> Offer:
+def without_retired(offer: Offer, retriever: Retriever, arms: Arms) -> Offer:
     """What a bucket falls back on when its channels have nothing."""
     offered = list(arms.live) if offer.candidates is None else offer.candidates
-    allowed = set(_open(stock, [key_of(candidate) for candidate in offered]))
+    allowed = set(_open(retriever, [key_of(candidate) for candidate in offered]))
     kept = _screened([c for c in offered if key_of(c) in allowed], arms, trusted=True)
     return offer if len(allowed) == len(offered) else kept
 
 
-def _open(stock: Stock, keys: list[str]) -> list[str]:
-    pairs, now = zip(keys, stock.recaller.opens(keys), strict=True), time.time()
+def _open(retriever: Retriever, keys: list[str]) -> list[str]:
+    pairs, now = zip(keys, retriever.recaller.opens(keys), strict=True), time.time()
     return [key for key, opens in pairs if opens <= now or math.isnan(opens)]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from allocation import Policy
-from experiments.catalogue.stock import Stock
+from experiments.catalogue.retriever import Retriever
 from experiments.models.phase import EpochBucket
 from experiments.serving.configs import RunningHoldout
 from manyarms_sdk.enrolment import Plan
@@ -57,7 +57,7 @@ class Served:
     # The rest is for a per-request experiment.
     arms: Arms = field(default_factory=Arms)
     models: dict[str, ServedModel] = field(default_factory=dict)
-    stocks: dict[str, Stock] = field(default_factory=dict)
+    retrievers: dict[str, Retriever] = field(default_factory=dict)
     baseline: str = ""
     reads_lists: bool = False
     phase_ids: list[int] = field(default_factory=list)

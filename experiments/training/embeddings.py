@@ -20,8 +20,8 @@ from experiments.models import Job
 from experiments.models.embeddings import Embedding, Version
 from experiments.services.embeddings import fields_of, why_not_incremental
 from experiments.services.item_specs import EmbeddingFields, EventsFile, TrainingFile
+from experiments.services.pinned_versions import follow_versions
 from experiments.services.tables import uploaded
-from experiments.services.uses import follow_versions
 from experiments.training import trainer, versions
 from experiments.training.sequences import MAX_EVENTS, SCHEMA, events_of
 from manyarms_sdk.limits import EARLIEST_TIME

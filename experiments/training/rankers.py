@@ -40,11 +40,11 @@ def run_training(job: Job, progress: Progress) -> VersionView:
     upper_only = job.params["layers"] == RankerVersion.Layers.UPPER
     most = versions.MAX_REFRESHED if upper_only else versions.MAX_ROWS
     with sql.snapshot():
-        showings, shown = ready(bucket), []
-        for one in showings.latest(most):
+        log, shown = ready(bucket), []
+        for one in log.latest(most):
             shown.append(one)
             progress(READING * min(len(shown) * len(one.arms) / most, 1))
-    examples, target = Examples(reversed(shown), _arms_of(bucket)), showings.target
+    examples, target = Examples(reversed(shown), _arms_of(bucket)), log.target
     rival = serving_version(bucket)
     serving = network_of(rival) if rival else None
     if not (rival and serving and msgspec.convert(rival.target, Target).predicts_as(target)):
@@ -82,7 +82,7 @@ def run_training(job: Job, progress: Progress) -> VersionView:
         figures=msgspec.to_builtins(figures),
         rows=trained.rows,
         learnt_until=datetime.fromtimestamp(examples.at[-trained.held_out - 1], UTC),
-        read_until=showings.until,
+        read_until=log.until,
     )
     if trained.passed:
         version.state, version.embedding = State.SERVING, embedding

@@ -1,4 +1,4 @@
-"""Builds the shelves that buckets want, from the catalogue and the events."""
+"""Builds the stored_indexes that buckets want, from the catalogue and the events."""
 
 import logging
 import tempfile
@@ -13,46 +13,46 @@ from django.db import transaction
 from django.db.models import F, Max, Q
 from django.utils import timezone
 
-from allocation.recall.building import Catalogue, Clicks, build_shelf
+from allocation.recall.building import Catalogue, Clicks, build_retrieval_index
 from experiments.catalogue import embeddings
-from experiments.catalogue.shelves import Recipe, recalling, recipe_of, tell_servers
-from experiments.catalogue.stock import OPENS, WINDOW
+from experiments.catalogue.retrieval_indexes import Recipe, recalling, recipe_of, tell_servers
+from experiments.catalogue.retriever import OPENS, WINDOW
 from experiments.core import artifacts, sql
-from experiments.models.recall import Shelf
+from experiments.models.recall import StoredIndex
 from experiments.training import sequences
 
 logger = logging.getLogger(__name__)
 
 MAX_CLICKS, MAX_PROFILES = 5_000_000, 200_000
-# A shelf rests this many times as long as it took, so building takes little of the worker.
+# A index rests this many times as long as it took, so building takes little of the worker.
 REST, SHORTEST_REST = 20, 15.0
 QUICK_BYTES = 8 * 2**20
 
 
 def build_due() -> None:
     wanted = {
-        Shelf.objects.get_or_create(
+        StoredIndex.objects.get_or_create(
             project_id=bucket.experiment.project_id, recipe=recipe_of(bucket.experiment, bucket)
         )[0].pk
         for bucket in recalling().select_related("experiment")
     }
     # One that holds a progress figure lost its worker.
     due = Q(due_at=None) | Q(due_at__lte=timezone.now()) | Q(progress__isnull=False)
-    for shelf in Shelf.objects.filter(due, pk__in=wanted).order_by(
+    for index in StoredIndex.objects.filter(due, pk__in=wanted).order_by(
         F("due_at").asc(nulls_first=True)
     ):
-        _refresh(shelf)
-    Shelf.objects.exclude(pk__in=wanted).delete()
+        _refresh(index)
+    StoredIndex.objects.exclude(pk__in=wanted).delete()
 
 
-def _refresh(shelf: Shelf) -> None:
-    row, began, lease = Shelf.objects.filter(pk=shelf.pk), time.monotonic(), timezone.now()
+def _refresh(index: StoredIndex) -> None:
+    row, began, lease = StoredIndex.objects.filter(pk=index.pk), time.monotonic(), timezone.now()
     row.update(due_at=lease, progress=0.0)
     error = ""
     try:
-        _build(shelf)
+        _build(index)
     except Exception as failure:
-        logger.exception("The recall data of project %s failed", shelf.project_id)
+        logger.exception("The recall data of project %s failed", index.project_id)
         error = f"It could not be built ({type(failure).__name__}). The log has the details."
     rest = timedelta(seconds=max(REST * (time.monotonic() - began), SHORTEST_REST))
     with transaction.atomic():
@@ -61,20 +61,20 @@ def _refresh(shelf: Shelf) -> None:
         row.filter(due_at=lease).update(due_at=timezone.now() + rest)
 
 
-def _build(shelf: Shelf) -> None:
-    row, project = Shelf.objects.filter(pk=shelf.pk), shelf.project_id
-    recipe = msgspec.convert(shelf.recipe, Recipe)
-    read_to: datetime | None = shelf.project.items.aggregate(at=Max("updated_at"))["at"]
+def _build(index: StoredIndex) -> None:
+    row, project = StoredIndex.objects.filter(pk=index.pk), index.project_id
+    recipe = msgspec.convert(index.recipe, Recipe)
+    read_to: datetime | None = index.project.items.aggregate(at=Max("updated_at"))["at"]
     version = embeddings.version_of(project, recipe.embedding)
     read = sequences.read(project, recipe.events, timezone.now() - WINDOW, limit=MAX_CLICKS)
     inputs = [str(read_to), version and version.pk, len(read.times), str(read.times.sum())]
-    if inputs == shelf.inputs:
+    if inputs == index.inputs:
         return
     row.update(progress=0.1)
     # A clock that runs ahead must not make every other click look old.
     times = np.minimum(read.times, time.time())
     clicks = Clicks(read.keys, read.offsets, read.items, times, _attributes(project, read))
-    built = build_shelf(
+    built = build_retrieval_index(
         _catalogue(project, recipe),
         clicks,
         recipe.half_life_seconds,
@@ -82,14 +82,14 @@ def _build(shelf: Shelf) -> None:
         lambda done: row.update(progress=0.3 + 0.6 * done),
     )
     with tempfile.TemporaryDirectory() as scratch:
-        built.save(folder := Path(scratch, "shelf"))
+        built.save(folder := Path(scratch, "index"))
         artifact = artifacts.store(folder)
     figures = built.details | {"segments": len(built.segments), "clusters": len(built.centres)}
     with transaction.atomic():
         now = timezone.now()
         row.update(artifact=artifact, read_to=read_to, inputs=inputs, figures=figures, built_at=now)
         # Whoever asked for it expects it at once, if that holds requests up only for a moment.
-        tell_servers(project, wait=shelf.due_at is None and artifact.size < QUICK_BYTES)
+        tell_servers(project, wait=index.due_at is None and artifact.size < QUICK_BYTES)
 
 
 def _catalogue(project_id: int, recipe: Recipe) -> Catalogue:

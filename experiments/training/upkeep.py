@@ -27,7 +27,7 @@ from experiments.services.embeddings import (
     why_not_incremental,
 )
 from experiments.services.item_specs import TrainSpec
-from experiments.services.uses import follow_versions, revise_arms
+from experiments.services.pinned_versions import follow_versions, revise_arms
 from experiments.training import versions
 
 logger = logging.getLogger(__name__)
@@ -79,9 +79,9 @@ def describe_new_items(version: Version) -> None:
     trained, late = embeddings.opened(version), []
     had = set(version.late.filter(carried=False).values_list("key", flat=True))
     items = changed.filter(updated_at__lte=latest, retired_at=None).iterator(2000)
-    while not version.figures.get("crowded") and (lot := list(islice(items, 2000))):
-        unknown = np.flatnonzero(trained.keys.rows([item.key for item in lot]) < 0)
-        new = [lot[row] for row in unknown]
+    while not version.figures.get("crowded") and (batch := list(islice(items, 2000))):
+        unknown = np.flatnonzero(trained.keys.rows([item.key for item in batch]) < 0)
+        new = [batch[row] for row in unknown]
         for item, vector in zip(new, _vectors(version, new) if new else (), strict=True):
             if vector.any() and (item.key in had or len(had) < MAX_LATE):
                 had.add(item.key)
@@ -89,7 +89,7 @@ def describe_new_items(version: Version) -> None:
             elif vector.any():
                 version.figures["crowded"] = True
     version.described_to, keys = latest, [one.key for one in late]
-    using = Experiment.objects.filter(embedding_use__version=version)
+    using = Experiment.objects.filter(pinned_version__version=version)
     with transaction.atomic():
         # A roll-up that is measuring these items without their vectors must finish first.
         for pk in sorted(using.values_list("pk", flat=True)) if late else ():

@@ -8,11 +8,11 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
 from experiments.archive import restoring, retention
-from experiments.catalogue.shelves import recalling
+from experiments.catalogue.retrieval_indexes import recalling
 from experiments.core import jobs, outbox, sql
 from experiments.logs import partitions
 from experiments.models import Job
-from experiments.models.recall import Shelf
+from experiments.models.recall import StoredIndex
 from experiments.reports import alerts, scheduling, sending
 from experiments.results import computing, interleaving
 from experiments.rollup import housekeeping
@@ -97,7 +97,7 @@ for _channel in ("email", "webhook"):
 
 @periodic("recall.build", 3, when=["experiments_bucket WHERE recall IS NOT NULL", "recall_shelf"])
 def build_recall() -> None:
-    if recalling().exists() or Shelf.objects.exists():
+    if recalling().exists() or StoredIndex.objects.exists():
         from experiments.training.recall import build_due  # Polars and SciPy are slow to import.
 
         build_due()

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from experiments.catalogue.recall_status import status_of
-from experiments.catalogue.shelves import shelves_rebuild
+from experiments.catalogue.retrieval_indexes import indexes_rebuild
 from experiments.dashboard.forms.recall import EmbeddingForm, RecallForm
 from experiments.dashboard.guards import ProjectRequest
 from experiments.dashboard.views.common import attempt, experiment_view, to_experiment
@@ -30,7 +30,7 @@ def recall(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     embedding = EmbeddingForm(experiment, sent("embedding"))
     forms = {b: RecallForm(b, sent(f"bucket-{b.pk}")) for b in experiment.buckets.all()}
     if sent("rebuild"):
-        shelves_rebuild(experiment)
+        indexes_rebuild(experiment)
         return to_experiment(experiment, "experiment-recall")
     if attempt(embedding, choose) or any(attempt(f, partial(save, b, f)) for b, f in forms.items()):
         messages.success(request, "Saved.")

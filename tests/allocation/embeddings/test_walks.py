@@ -4,7 +4,7 @@ from scipy import sparse
 
 from allocation.embeddings import Corpus, Item
 from allocation.embeddings.graph import attribute_graph, click_graph
-from allocation.embeddings.tokens import Side
+from allocation.embeddings.tokens import SideInformation
 from allocation.embeddings.walks import random_walks
 
 WEIGHTS = np.array(
@@ -40,7 +40,7 @@ def test_edges_count_successive_clicks_of_one_unit():
 
 def test_attribute_edges_link_only_items_that_share_something():
     items = [Item(str(n), tags=[str(n % 3)]) for n in range(300)] + [Item("bare")]
-    graph = attribute_graph(Side.learn(items), np.random.default_rng(0))
+    graph = attribute_graph(SideInformation.learn(items), np.random.default_rng(0))
     first, second = graph.nonzero()
     assert (first % 3 == second % 3).all()
     assert set(first) == set(range(300))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from allocation import Arm, Feedback, PolicyError, make_policy
 from allocation.embeddings import Embedding
 from allocation.policies.policy import MAX_UNLISTED
-from allocation.recall.building import Catalogue, Clicks, build_shelf
-from allocation.recall.channels import Reader
-from allocation.recall.recaller import Change, Limits, Recaller
-from allocation.recall.shelf import Shelf
+from allocation.recall.building import Catalogue, Clicks, build_retrieval_index
+from allocation.recall.channels import UserProfile
+from allocation.recall.recaller import ItemChange, Limits, Recaller
+from allocation.recall.retrieval_index import RetrievalIndex
 from allocation.recall.space import Space
 from allocation.recall.spec import CHANNELS, RecallSpec
 
@@ -28,7 +28,7 @@ def topic_of(key):
     return key.partition("-")[0]
 
 
-def shelf_of(visits, embedding=None, keys=KEYS):
+def index_of(visits, embedding=None, keys=KEYS):
     """Each visit is a unit's attributes, its clicks and their age in hours."""
     opens = [math.inf if key == RETIRED else NOW - 1000 + n for n, key in enumerate(keys)]
     catalogue = Catalogue(keys, [[topic_of(k)] for k in keys], [""] * len(keys), np.array(opens))
@@ -41,7 +41,7 @@ def shelf_of(visits, embedding=None, keys=KEYS):
         np.array([NOW - age * HOUR for _, clicks, age in visits for _ in clicks], float),
         [attributes for attributes, _, _ in visits],
     )
-    return build_shelf(catalogue, clicks, 12 * HOUR, embedding)
+    return build_retrieval_index(catalogue, clicks, 12 * HOUR, embedding)
 
 
 @pytest.fixture(scope="module")
@@ -51,19 +51,21 @@ def embedding():
 
 
 @pytest.fixture(scope="module")
-def shelf(tmp_path_factory):
+def index(tmp_path_factory):
     visits = [({"country": "GB"}, ["news-0", "news-1", RETIRED], 200)] * 40
     visits += [({"country": "JP"}, ["猫-0", "猫-1"], 100)] * 20
     visits += [(None, ["sport-0", "sport-7", "not-an-item"], 0)] * 10
     visits += [(None, ["sport-9"] * 500, 0), (None, ["news-0"], 200)]
-    folder = tmp_path_factory.mktemp("recall") / "shelf"
-    shelf_of(visits).save(folder)
-    return Shelf.load(folder)
+    folder = tmp_path_factory.mktemp("recall") / "index"
+    index_of(visits).save(folder)
+    return RetrievalIndex.load(folder)
 
 
-def recall(shelf, channels, space=None, *, lists=None, barred=(), order="score", **known):
+def recall(index, channels, space=None, *, lists=None, barred=(), order="score", **known):
     spec = RecallSpec(channels=channels, lists=dict.fromkeys(lists or (), 2), order=order)
-    return Recaller(spec, shelf, space).recall(Reader(**known), lists or {}, Limits(NOW, barred))
+    return Recaller(spec, index, space).recall(
+        UserProfile(**known), lists or {}, Limits(NOW, barred)
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,15 +84,15 @@ def recall(shelf, channels, space=None, *, lists=None, barred=(), order="score",
         ("explore", {"clicks": ["news-1", "news-2", "news-3"]}, set()),
     ],
 )
-def test_each_channel_finds_its_own(shelf, channel, known, expected):
-    assert set(recall(shelf, {channel: 2}, **known)) == expected
+def test_each_channel_finds_its_own(index, channel, known, expected):
+    assert set(recall(index, {channel: 2}, **known)) == expected
 
 
-def test_the_embedding_follows_the_latest_clicks_or_the_callers_vector(shelf, embedding):
+def test_the_embedding_follows_the_latest_clicks_or_the_callers_vector(index, embedding):
     space = Space(embedding)
 
     def topics(**known):
-        return {topic_of(key) for key in recall(shelf, {"embedding": 5}, space, **known)}
+        return {topic_of(key) for key in recall(index, {"embedding": 5}, space, **known)}
 
     assert topics(clicks=["sport-3"]) == {"sport"}
     assert topics(clicks=["sport-3", "猫-1", "猫-2", "猫-3"]) == {"猫"}
@@ -99,49 +101,49 @@ def test_the_embedding_follows_the_latest_clicks_or_the_callers_vector(shelf, em
         topics(vector=[1, 0])
 
 
-def test_an_item_newer_than_the_shelf_and_the_embedding_is_recalled_and_followed(shelf, embedding):
+def test_an_item_newer_than_the_index_and_the_embedding_is_recalled_and_followed(index, embedding):
     space = Space(embedding, ["late"], np.array([[0, 1, 0]], np.float32))
-    changes = {"late": Change(NOW - 1, ["sport"]), "tomorrow": Change(NOW + 86400)}
+    changes = {"late": ItemChange(NOW - 1, ["sport"]), "tomorrow": ItemChange(NOW + 86400)}
 
     def keys(channel, **known):
-        recaller = Recaller(RecallSpec(channels={channel: 4}), shelf, space, changes)
-        return list(recaller.recall(Reader(**known), {}, Limits(NOW)))
+        recaller = Recaller(RecallSpec(channels={channel: 4}), index, space, changes)
+        return list(recaller.recall(UserProfile(**known), {}, Limits(NOW)))
 
     assert keys("new")[:2] == ["late", "猫-19"]
     assert keys("embedding", vector=[0, 1, 0])[0] == "late"
     assert {topic_of(key) for key in keys("embedding", clicks=["late"])} == {"sport"}
 
 
-def test_quotas_are_met_and_what_one_channel_lacks_goes_to_another(shelf):
+def test_quotas_are_met_and_what_one_channel_lacks_goes_to_another(index):
     lists = {"friends": ["stranger", RETIRED, "news-8", "news-9", "news-10"]}
-    found = recall(shelf, {"cooccurrence": 5, "new": 4}, lists=lists, clicks=["sport-0"])
+    found = recall(index, {"cooccurrence": 5, "new": 4}, lists=lists, clicks=["sport-0"])
     assert Counter(found.values()) == {"list:friends": 2, "cooccurrence": 1, "new": 8}
     assert [key for key in found if found[key] == "list:friends"] == ["news-8", "news-9"]
 
 
-def test_channels_can_take_turns_by_quota(shelf):
-    found = recall(shelf, {"popular": 2, "new": 6}, order="quota")
+def test_channels_can_take_turns_by_quota(index):
+    found = recall(index, {"popular": 2, "new": 6}, order="quota")
     assert Counter(list(found.values())[:4]) == {"new": 3, "popular": 1}
 
 
-def test_a_new_user_gets_what_is_popular_with_their_like_and_then_the_unseen_clusters(shelf):
+def test_a_new_user_gets_what_is_popular_with_their_like_and_then_the_unseen_clusters(index):
     quotas, attributes = {"popular": 6, "explore": 2}, {"country": "JP"}
-    first = list(recall(shelf, quotas, attributes=attributes))[:2]
+    first = list(recall(index, quotas, attributes=attributes))[:2]
     assert set(first) == {"猫-0", "猫-1"}
     quotas["popular"] = 2
-    second = recall(shelf, quotas, attributes=attributes, shown=set(first))
+    second = recall(index, quotas, attributes=attributes, shown=set(first))
     assert [key for key in second if second[key] == "explore"] == ["news-0", "sport-0"]
     assert "explore" in list(second.values())[:2]
 
 
 def test_with_an_embedding_the_centres_cover_its_clusters(embedding):
-    centres = recall(shelf_of([], embedding), {"explore": 20})
+    centres = recall(index_of([], embedding), {"explore": 20})
     assert {topic_of(key) for key in centres} == set(SIZES)
 
 
 def test_an_empty_catalogue_recalls_nothing():
-    recaller = Recaller(RecallSpec(), shelf_of([(None, ["x"], 1)], keys=[]))
-    assert recaller.recall(Reader(["x"], {"y"}, {"a": 1}), {}, Limits(NOW)) == {}
+    recaller = Recaller(RecallSpec(), index_of([(None, ["x"], 1)], keys=[]))
+    assert recaller.recall(UserProfile(["x"], {"y"}, {"a": 1}), {}, Limits(NOW)) == {}
 
 
 some_keys = st.lists(st.sampled_from([*KEYS, "unknown"]), max_size=30)
@@ -150,11 +152,11 @@ some_keys = st.lists(st.sampled_from([*KEYS, "unknown"]), max_size=30)
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(some_keys, some_keys, some_keys, some_keys, st.integers(1, 300))
 def test_nothing_retired_barred_or_clicked_is_offered(
-    shelf, embedding, clicks, barred, listed, gone, count
+    index, embedding, clicks, barred, listed, gone, count
 ):
     spec = RecallSpec(channels=dict.fromkeys(CHANNELS, 3), lists={"a": 3})
-    recaller = Recaller(spec, shelf, Space(embedding), dict.fromkeys(gone, Change(math.inf)))
-    found = recaller.recall(Reader(clicks), {"a": listed}, Limits(NOW, barred), count)
+    recaller = Recaller(spec, index, Space(embedding), dict.fromkeys(gone, ItemChange(math.inf)))
+    found = recaller.recall(UserProfile(clicks), {"a": listed}, Limits(NOW, barred), count)
     allowed = set(KEYS) - {RETIRED, *clicks, *barred, *gone}
     assert set(found) <= allowed
     assert len(found) >= min(count, len(allowed))
@@ -175,8 +177,8 @@ def test_a_policy_keeps_a_bounded_number_of_recalled_items_and_the_most_shown():
     policy = make_policy("thompson", ["arm"], seed=1)
     policy.note_arms([Arm("hit")])
     policy.update(Feedback(["hit"], 100, 30, 30))
-    for lot in range(12):
-        policy.note_arms([Arm(f"{lot}-{n}") for n in range(2000)])
+    for batch in range(12):
+        policy.note_arms([Arm(f"{batch}-{n}") for n in range(2000)])
     assert len(policy.keys) <= MAX_UNLISTED + 1
     assert policy.tally.lifetime[1, policy.table.index["hit"]] == 30
     assert policy.weights() == {"arm": pytest.approx(1)}

@@ -3,7 +3,7 @@ from subprocess import Popen
 
 import pytest
 
-from experiments.core import jobs
+from experiments.core import sql
 from experiments.training import trainer
 from experiments.worker.jobs import job_run
 from tests.support.team import admin, api, project
@@ -20,7 +20,7 @@ def run_jobs(project, monkeypatch):
         return Popen(["true"])
 
     monkeypatch.setattr(trainer, "Popen", in_process)
-    monkeypatch.setattr(jobs.sql, "aside", lambda action: action())
+    monkeypatch.setattr(sql, "aside", lambda action: action())
 
     def run():
         for job in project.jobs.filter(state="queued").order_by("pk"):

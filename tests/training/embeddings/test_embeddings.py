@@ -16,7 +16,7 @@ from experiments.learning.current import policy_of
 from experiments.models import Experiment, PolicyModel
 from experiments.models.embeddings import Artifact, Version
 from experiments.rollup.series import rebuild
-from experiments.services.uses import embedding_changed
+from experiments.services.pinned_versions import embedding_changed
 from experiments.training import upkeep, versions
 from tests.support.logs import Run
 
@@ -204,7 +204,7 @@ def test_ilad_follows_versions_and_late_vectors_and_equals_a_rebuild(project, ap
 
     assert api("DELETE", "embeddings/e").status_code == 409
     Experiment.objects.update(state="stopped")
-    stopped_on = run.experiment.embedding_use.version_id
+    stopped_on = run.experiment.pinned_version.version_id
     for _ in range(3):
         retrain()
     Artifact.objects.update(created_at=timezone.now() - timedelta(days=1))

@@ -9,7 +9,7 @@ from pytest import approx
 
 from allocation import Arm
 from allocation.base import extras
-from experiments.core import jobs
+from experiments.core import sql
 from experiments.learning.current import policy_of
 from experiments.logs import decision_ids
 from experiments.models import Job
@@ -83,7 +83,7 @@ def page(run, role="viewer", tab="/rankers"):
 @pytest.fixture(autouse=True)
 def no_progress(monkeypatch):
     """It is written on a second connection, which cannot see this test's transaction."""
-    monkeypatch.setattr(jobs.sql, "aside", lambda work: work())
+    monkeypatch.setattr(sql, "aside", lambda work: work())
 
 
 def test_a_conversion_model_is_trained_refreshed_and_listed(api):

@@ -8,7 +8,7 @@ from allocation.ranking.notes import note_of, record_of
 from experiments.learning.current import policy_of
 from experiments.models.embeddings import Version
 from experiments.services import rankers
-from experiments.services.uses import embedding_changed
+from experiments.services.pinned_versions import embedding_changed
 from experiments.serving.loading import load
 from experiments.training import versions
 from tests.support.logs import Run

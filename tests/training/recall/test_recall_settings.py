@@ -4,7 +4,7 @@ import pytest
 
 from experiments.models import Project
 from experiments.models.access import Role
-from experiments.models.recall import Shelf
+from experiments.models.recall import StoredIndex
 from experiments.worker.tasks import build_recall as build
 from tests.support.people import client_of, member
 from tests.support.team import Api
@@ -80,11 +80,11 @@ def test_buckets_that_want_the_same_data_share_it_until_none_does(api):
     assert api("GET", "experiments/feed/recall").json()["buckets"][0]["state"] == "waiting"
     build()
     (status,) = api("GET", "experiments/other/recall").json()["buckets"]
-    assert (status["state"], status["items"], Shelf.objects.count()) == ("ready", 1, 1)
+    assert (status["state"], status["items"], StoredIndex.objects.count()) == ("ready", 1, 1)
     for key in ("feed", "other"):
         api("DELETE", f"experiments/{key}")
     build()
-    assert not Shelf.objects.exists()
+    assert not StoredIndex.objects.exists()
 
 
 def test_the_tab_sets_quotas_and_explains_a_refusal(api, project):

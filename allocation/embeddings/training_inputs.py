@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from allocation.base.types import Floats, Ints, Singles
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.settings import Settings
-from allocation.embeddings.tokens import Side
+from allocation.embeddings.tokens import SideInformation
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Progress
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingInputs:
     """When carrying on, `state` is the last version's and `earlier` is each item's row there."""
 
     corpus: Corpus
-    side: Side
+    side: SideInformation
     settings: Settings
     rng: np.random.Generator
     progress: Progress
@@ -51,7 +51,7 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedTables:
     """Tables with a row per item. One whose vector is all zeros is left out of the embedding.
 
     `targets @ query` is the log of how much likelier an item is to come next than its clicks say.

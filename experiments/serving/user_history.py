@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from experiments.catalogue.stock import WINDOW
+from experiments.catalogue.retriever import WINDOW
 from experiments.serving.database import Connection
-from experiments.serving.decision_log import READERS, Reader
+from experiments.serving.decision_log import HISTORY_QUERIES, HistoryQuery
 from experiments.serving.exposure_log import ids_of
 from experiments.serving.http import encode
 
 CLICKS, DECISIONS = 200, 10
 
 _RECENT = f"at > now() - interval '{WINDOW.days} days'"
-_TRAILS = f"""
+_USER_HISTORIES = f"""
 SELECT
     (SELECT json_agg(json_build_array(d.id, d.arms))
      FROM unnest(known.ids) AS ids(unit), unnest(r.phases) AS phases(id),
@@ -23,23 +23,25 @@ SELECT
      LATERAL (SELECT at, seq, coalesce(item, arm) AS item, decision_id FROM event
               WHERE unit = ids.unit AND project_id = r.project AND name = names.name AND {_RECENT}
               ORDER BY at DESC LIMIT {CLICKS}) e)
-FROM {READERS}, LATERAL (SELECT ARRAY(SELECT * FROM {ids_of("r")}) AS ids OFFSET 0) known
+FROM {HISTORY_QUERIES}, LATERAL (SELECT ARRAY(SELECT * FROM {ids_of("r")}) AS ids OFFSET 0) known
 ORDER BY r.place"""
 
 
-class Trail(NamedTuple):
+class UserHistory(NamedTuple):
     """`clicks` are oldest first."""
 
     clicks: list[str]
     shown: set[str]
 
 
-async def read_trails(connection: Connection, readers: list[Reader]) -> list[Trail]:
-    cursor = await connection.execute(_TRAILS, {"rows": encode(readers).decode()})
-    return [_trail(dict(shown or ()), clicks or []) for shown, clicks in await cursor.fetchall()]
+async def read_user_histories(
+    connection: Connection, queries: list[HistoryQuery]
+) -> list[UserHistory]:
+    cursor = await connection.execute(_USER_HISTORIES, {"rows": encode(queries).decode()})
+    return [_history(dict(shown or ()), clicks or []) for shown, clicks in await cursor.fetchall()]
 
 
-def _trail(decisions: dict[str, list[str]], events: list[list[Any]]) -> Trail:
+def _history(decisions: dict[str, list[str]], events: list[list[Any]]) -> UserHistory:
     alone = {pk: arms[0] for pk, arms in decisions.items() if len(arms) == 1}
     clicks = [key for item, pk in events if (key := item or alone.get(pk))]
-    return Trail(clicks, {key for arms in decisions.values() for key in arms})
+    return UserHistory(clicks, {key for arms in decisions.values() for key in arms})

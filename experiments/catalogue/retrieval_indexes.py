@@ -1,4 +1,4 @@
-"""Which shelf a bucket recalls from, and what must happen when its inputs change."""
+"""Which index a bucket recalls from, and what must happen when its inputs change."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from allocation import contextual
 from allocation.recall.spec import RecallSpec
 from experiments.core.notices import notify
 from experiments.models import Bucket, Experiment, Project
-from experiments.models.recall import Shelf
+from experiments.models.recall import StoredIndex
 
 
 class Recipe(Struct):
-    """All that a shelf's contents depend on, beside its project."""
+    """All that a index's contents depend on, beside its project."""
 
     events: list[str]
     embedding: str
@@ -40,9 +40,9 @@ def recipe_of(experiment: Experiment, bucket: Bucket) -> Any:
     return msgspec.to_builtins(recipe)
 
 
-def shelf_of(experiment: Experiment, bucket: Bucket) -> Shelf | None:
+def stored_index_of(experiment: Experiment, bucket: Bucket) -> StoredIndex | None:
     recipe = recipe_of(experiment, bucket)
-    return Shelf.objects.filter(project=experiment.project_id, recipe=recipe).first()
+    return StoredIndex.objects.filter(project=experiment.project_id, recipe=recipe).first()
 
 
 def recalling() -> QuerySet[Bucket]:
@@ -60,7 +60,7 @@ def items_changed(project: Project) -> None:
     tell_servers(project.pk, wait=True)
 
 
-def shelves_rebuild(experiment: Experiment) -> None:
+def indexes_rebuild(experiment: Experiment) -> None:
     for bucket in recalling().filter(experiment=experiment):
         recipe = recipe_of(experiment, bucket)
-        Shelf.objects.filter(project=experiment.project_id, recipe=recipe).update(due_at=None)
+        StoredIndex.objects.filter(project=experiment.project_id, recipe=recipe).update(due_at=None)

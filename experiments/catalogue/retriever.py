@@ -9,12 +9,12 @@ from uuid import UUID
 
 from allocation import Arm
 from allocation.base.types import Singles
-from allocation.recall.recaller import Change, Recaller
-from allocation.recall.shelf import Shelf
+from allocation.recall.recaller import ItemChange, Recaller
+from allocation.recall.retrieval_index import RetrievalIndex
 from allocation.recall.space import Space
 from experiments.catalogue import arms as catalogue
 from experiments.catalogue import embeddings
-from experiments.catalogue.shelves import shelf_of, spec_of
+from experiments.catalogue.retrieval_indexes import spec_of, stored_index_of
 from experiments.core import artifacts, sql
 from experiments.logs.dirty import EARLIEST
 from experiments.models import Bucket, Experiment
@@ -37,7 +37,7 @@ class Vectors:
 
 
 @dataclass(frozen=True)
-class Stock:
+class Retriever:
     recaller: Recaller
     vectors: Vectors | None
     artifact_id: UUID
@@ -72,15 +72,15 @@ def _vectors(version: Version, space: Space) -> Vectors:
     return Vectors(space, embeddings.basis_of(version))
 
 
-def stock_of(
-    experiment: Experiment, bucket: Bucket, vectors: Vectors | None, old: Stock | None
-) -> Stock | None:
-    """Until the shelf that the bucket wants has been built, it keeps the one that it had."""
-    row = shelf_of(experiment, bucket)
+def retriever_of(
+    experiment: Experiment, bucket: Bucket, vectors: Vectors | None, old: Retriever | None
+) -> Retriever | None:
+    """Until the index that the bucket wants has been built, it keeps the one that it had."""
+    row = stored_index_of(experiment, bucket)
     if row and row.artifact_id and (old is None or old.artifact_id != row.artifact_id):
         try:
-            recaller = Recaller(spec_of(bucket), _shelf(row.artifact_id))
-            old = Stock(recaller, None, row.artifact_id, row.read_to or EARLIEST)
+            recaller = Recaller(spec_of(bucket), _index(row.artifact_id))
+            old = Retriever(recaller, None, row.artifact_id, row.read_to or EARLIEST)
         except embeddings.UNREADABLE as error:
             logger.warning("Experiment %r cannot read its recall data: %s", experiment.key, error)
     if old is None:
@@ -89,16 +89,16 @@ def stock_of(
     if not changes and spec == old.recaller.spec and vectors is old.vectors:
         return old
     space = vectors.space if vectors else None
-    recaller = Recaller(spec, old.recaller.shelf, space, {**old.recaller.changes, **changes})
-    return Stock(recaller, vectors, old.artifact_id, read_to)
+    recaller = Recaller(spec, old.recaller.index, space, {**old.recaller.changes, **changes})
+    return Retriever(recaller, vectors, old.artifact_id, read_to)
 
 
 @lru_cache(maxsize=4)
-def _shelf(artifact_id: UUID) -> Shelf:
-    return Shelf.load(artifacts.folder(artifact_id))
+def _index(artifact_id: UUID) -> RetrievalIndex:
+    return RetrievalIndex.load(artifacts.folder(artifact_id))
 
 
-def _changes(project_id: int, since: datetime) -> tuple[dict[str, Change], datetime]:
+def _changes(project_id: int, since: datetime) -> tuple[dict[str, ItemChange], datetime]:
     changed = f"""SELECT key, {OPENS}, categories, updated_at FROM experiments_item
         WHERE project_id = %(project)s AND updated_at > %(since)s"""
     found = sql.rows(
@@ -106,5 +106,5 @@ def _changes(project_id: int, since: datetime) -> tuple[dict[str, Change], datet
         UNION ALL {changed} AND (retired_at IS NOT NULL OR published_at > now())""",
         {"project": project_id, "since": since},
     )
-    changes = {key: Change(opens, categories) for key, opens, categories, _ in found}
+    changes = {key: ItemChange(opens, categories) for key, opens, categories, _ in found}
     return changes, max((row[3] for row in found), default=since)

@@ -14,7 +14,7 @@ from experiments.catalogue.embeddings import version_of
 from experiments.core import sql
 from experiments.core.notices import notify
 from experiments.models import Arm, Experiment, PolicyModel
-from experiments.models.embeddings import Use
+from experiments.models.embeddings import PinnedVersion
 from experiments.rollup.series import refresh, wake
 
 READ_FEATURES = ("linucb", "auto")
@@ -24,14 +24,14 @@ READ_FEATURES = ("linucb", "auto")
 def embedding_changed(experiment: Experiment) -> None:
     """Move it to the current version of the embedding that it names, or to none."""
     locked = Experiment.objects.select_for_update(no_key=True).get(pk=experiment.pk)
-    use = Use.objects.filter(experiment=locked).select_related("version").first()
-    old, new = use and use.version, version_of(locked.project_id, locked.embedding)
+    pin = PinnedVersion.objects.filter(experiment=locked).select_related("version").first()
+    old, new = pin and pin.version, version_of(locked.project_id, locked.embedding)
     if old == new:
         return
     if new:
-        Use.objects.update_or_create(experiment=locked, defaults={"version": new})
+        PinnedVersion.objects.update_or_create(experiment=locked, defaults={"version": new})
     else:
-        Use.objects.filter(experiment=locked).delete()
+        PinnedVersion.objects.filter(experiment=locked).delete()
     refresh(locked.phases.all())
     revise_arms(Experiment.objects.filter(pk=locked.pk))
     experiment.refresh_from_db(fields=["arms_revision"])
@@ -43,8 +43,8 @@ def embedding_changed(experiment: Experiment) -> None:
 
 def follow_versions() -> None:
     """A stopped experiment stays on its last version, so its results stay as they were."""
-    newer = Q(embedding_use=None) | ~Q(
-        embedding_use__version=F("embedding_use__version__embedding__current")
+    newer = Q(pinned_version=None) | ~Q(
+        pinned_version__version=F("pinned_version__version__embedding__current")
     )
     going = Experiment.objects.exclude(embedding="").exclude(state=Experiment.State.STOPPED)
     for experiment in going.filter(newer, archived_at=None):

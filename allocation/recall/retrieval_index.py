@@ -13,6 +13,7 @@ from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
 
 SEPARATOR = "\0"
+_FORMAT = "shelf"  # What stored folders call themselves.
 
 
 class Lists:
@@ -38,7 +39,7 @@ class Lists:
 _LIST_PARTS = ("ends", "rows", "values")
 
 
-class Shelf:
+class RetrievalIndex:
     """A catalogue and its clicks as of one moment. Only one thread may call `summed`."""
 
     def __init__(self, arrays: Arrays, details: dict[str, Any]) -> None:
@@ -63,12 +64,12 @@ class Shelf:
         self.segments: dict[str, int] = {name: n for n, name in enumerate(details["segments"])}
 
     @classmethod
-    def load(cls, folder: Folder) -> "Shelf":
-        with read_folder(folder, "shelf") as (details, arrays):
+    def load(cls, folder: Folder) -> "RetrievalIndex":
+        with read_folder(folder, _FORMAT) as (details, arrays):
             return cls(arrays, details)
 
     def save(self, folder: Folder) -> None:
-        with write_folder(folder, "shelf", self.details, self.arrays):
+        with write_folder(folder, _FORMAT, self.details, self.arrays):
             pass
 
     def __len__(self) -> int:
