@@ -1,8 +1,20 @@
 """Bandit policies with exact probabilities. See docs/policies.md."""
 
 from allocation.base.types import Arm, Choice, Feedback, PolicyError, Seen, Slate, Visit
-from allocation.policies.policy import Policy, load_policy, make_policy
-from allocation.policies.spec import POLICIES, PolicyInfo, Setting, check_policy, contextual, learns
+from allocation.policies.info import PolicyInfo
+from allocation.policies.policy import Policy
+from allocation.policies.registry import (
+    POLICIES,
+    check_policy,
+    contextual,
+    info_of,
+    learns,
+    load_policy,
+    make_policy,
+    names_where,
+    settings_of,
+)
+from allocation.policies.settings import Setting
 
 __all__ = [
     "POLICIES",
@@ -18,7 +30,10 @@ __all__ = [
     "Visit",
     "check_policy",
     "contextual",
+    "info_of",
     "learns",
     "load_policy",
     "make_policy",
+    "names_where",
+    "settings_of",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from allocation.lab.simulation import World, steps
-from allocation.policies.policy import make_policy
+from allocation.policies.registry import make_policy
 
 FRAMES, VISITORS_PER_FRAME = 80, 25
 # Greedy often gets lucky. The page opens on visitors with whom it does not.

@@ -15,7 +15,7 @@ from allocation.lab.playing import MAX_CELLS, play
 from allocation.lab.reports import Outcome, Report, Summary, report_of
 from allocation.lab.rewards import Expectation, RewardModel
 from allocation.lab.settings import Spec, grid, label_of
-from allocation.policies.policy import make_policy
+from allocation.policies.registry import make_policy
 
 Progress = Callable[[float], None]
 EARLIER_SHARE = 0.7
@@ -87,8 +87,8 @@ class Run:
     def __init__(self, log: Log, spec: Spec, delay: float, seed: int) -> None:
         self.log, self.spec, self.delay = log, spec, delay
         self.arrivals = sorted(log.arrivals.get(arm.key, -np.inf) for arm in log.arms)
-        founders = bisect_right(self.arrivals, -np.inf) if log.has_times else len(log.arms)
-        self.policy = make_policy(arms=log.arms[:founders], seed=seed, **spec)
+        initial_arms = bisect_right(self.arrivals, -np.inf) if log.has_times else len(log.arms)
+        self.policy = make_policy(arms=log.arms[:initial_arms], seed=seed, **spec)
         if spec.get("skip_read") or spec.get("max_impressions"):
             raise LabError("skip_read and max_impressions depend on each unit's past: test online.")
         timed = delay or spec.get("window_seconds") or spec.get("half_life_seconds")

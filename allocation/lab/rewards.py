@@ -8,7 +8,7 @@ import numpy as np
 from allocation.base.types import Feedback, Floats, Ints
 from allocation.features.encoding import distinct
 from allocation.lab.log import Log, Rows
-from allocation.policies.policy import make_policy
+from allocation.policies.registry import make_policy
 
 FOLDS = 2
 # Curves pay for their cost while the log is small. With very many arms, contexts do not.

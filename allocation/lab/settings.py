@@ -7,7 +7,7 @@ from typing import Any
 
 from allocation.base.types import PolicyError
 from allocation.lab.log import LabError
-from allocation.policies.spec import POLICIES, check_policy
+from allocation.policies.registry import POLICIES, check_policy
 
 MAX_POLICIES = 64
 Spec = dict[str, Any]
@@ -26,7 +26,7 @@ def grid(*policies: str | Mapping[str, Any]) -> list[Spec]:
                 checked = check_policy(spec)
             except PolicyError as error:
                 raise LabError(str(error)) from None
-            if reason := POLICIES[checked["name"]].online_only:
+            if reason := POLICIES[checked["name"]].info.online_only:
                 name = checked["name"]
                 raise LabError(f"The {name} policy can be tested only online: {reason}.")
             if checked not in specs:
@@ -40,7 +40,7 @@ def grid(*policies: str | Mapping[str, Any]) -> list[Spec]:
 
 def _combinations(policy: Mapping[str, Any]) -> Iterable[Spec]:
     name = policy.get("name")
-    settings = POLICIES[name].settings if isinstance(name, str) and name in POLICIES else ()
+    settings = POLICIES[name].info.settings if isinstance(name, str) and name in POLICIES else ()
     scalars = {setting.name for setting in settings if setting.kind in _SCALARS}
     choices = [
         _distinct(value) if key in scalars and isinstance(value, list) else [value]

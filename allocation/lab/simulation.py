@@ -10,7 +10,8 @@ from allocation.base.types import Feedback, Floats, Ints, PolicyError
 from allocation.lab.log import LabError
 from allocation.lab.replaying import Progress
 from allocation.lab.settings import Spec, grid, label_of
-from allocation.policies.policy import Policy, make_policy
+from allocation.policies.policy import Policy
+from allocation.policies.registry import make_policy
 
 MAX_ARMS, MAX_AUDIENCES, MAX_ROUNDS, MAX_RUNS, MAX_LESSONS = 1000, 20, 10**8, 1000, 5000
 POINTS = 50

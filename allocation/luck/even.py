@@ -7,7 +7,8 @@ So the test of whether it is ahead needs no allowance, and only the size of its 
 from collections.abc import Mapping
 from typing import Any
 
-from allocation.policies.spec import POLICIES, SLATE_RULES, learns
+from allocation.policies.registry import info_of
+from allocation.policies.settings import SLATE_RULES
 
 # A lead of this many standard errors is beyond the sequential boundary at all but the first looks.
 CLEAR_LEAD = 5.0
@@ -15,8 +16,8 @@ CLEAR_LEAD = 5.0
 
 def is_even_split_for(spec: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     """Whether `other` serves what the bandit `spec` would if it learnt nothing."""
-    bandit = learns(spec) and POLICIES[spec["name"]].family == "bandit"
-    even = other["name"] == "fixed" and not other.get("weights")
+    bandit = info_of(spec).is_bandit
+    even = info_of(other).fixed_split and not other.get("weights")
     same_rules = all(
         spec.get(rule.name, rule.default) == other.get(rule.name, rule.default)
         for rule in SLATE_RULES

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocation.base.types import Floats
-from allocation.policies.linucb import Auto
-from allocation.policies.spec import learns, settings_of
+from allocation.policies.auto import Auto
+from allocation.policies.registry import learns, settings_of
 
 STEPS = 32
 BISECTIONS = 14

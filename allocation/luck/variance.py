@@ -9,7 +9,7 @@ import numpy as np
 from allocation.base.types import Floats
 from allocation.luck.rates import Counts, Posterior
 from allocation.luck.replay import replay, rule_of
-from allocation.policies.spec import learns
+from allocation.policies.registry import learns
 from allocation.ranking.versions import MIN_ROWS
 
 # Sets of true rates that are drawn, and replays on each.

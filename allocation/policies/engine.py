@@ -16,8 +16,8 @@ from allocation.posteriors.contextual.model import Batch, Model
 from allocation.posteriors.contextual.posterior import Posterior
 from allocation.posteriors.tally import Summary
 from allocation.selection.arms import Pool
-from allocation.selection.decks import Shortlist
-from allocation.selection.slates import Dealer
+from allocation.selection.samplers import Shortlist
+from allocation.selection.slates import SlateBuilder
 
 if TYPE_CHECKING:
     from allocation.policies.linucb import LinUcb
@@ -66,7 +66,7 @@ class Engine:
         places = policy.promising(pool, free)
         bound, width = fitted.bounds(u, pool, places)
         score, width = bound[0], width[0]
-        if pool.marks.score is not None and (scores := pool.standard_scores) is not None:
+        if pool.attributes.score is not None and (scores := pool.standard_scores) is not None:
             # As without context, the caller's scores fade as an arm's own feedback grows.
             reach = np.minimum(width**2 * fitted.strength, 1.0)
             spread = (fitted.fit.noise / fitted.strength) ** 0.5
@@ -116,8 +116,8 @@ class Engine:
         if not len(places):
             return weights, {}, []
         for number, row in enumerate(u[:, None]):
-            dealer = Dealer(pool, free, policy.rules, partial(self.shortlist, row, pool))
-            first = dealer.first_slot()
+            builder = SlateBuilder(pool, free, policy.rules, partial(self.shortlist, row, pool))
+            first = builder.first_slot()
             weights[pool.rows] += first / len(x)
             chosen[number] = first[places]
         bound, width = fitted.bounds(u, pool, places)

@@ -13,7 +13,7 @@ from allocation.posteriors.beliefs import Beliefs, believe
 from allocation.posteriors.kin import Kin
 from allocation.posteriors.tally import Tally
 from allocation.selection.arms import UNKNOWN, ArmTable, Pool
-from allocation.selection.decks import Shortlist
+from allocation.selection.samplers import Shortlist
 
 # Of more candidates than LARGE_POOL, only the most promising are weighed.
 LARGE_POOL, SHORTLIST = 1000, 256
@@ -66,8 +66,8 @@ class Learner(Policy):
         """The arms on their exploration budget; the last entry stands for unknown arms."""
         trial = self.settings.get("new_arm_impressions", 0)
         new: Mask = np.append(self.tally.lifetime[0], 0.0) < trial
-        if self.table.founders <= LARGE_POOL:
-            new[: self.table.founders] = False
+        if self.table.initial_arms <= LARGE_POOL:
+            new[: self.table.initial_arms] = False
         return new
 
     @cached_property
@@ -86,7 +86,7 @@ class Learner(Policy):
         score, spread = scores[rows], spreads[rows]
         if self._kin:
             score += self._kin.shift(pool.keys, places, rows)
-        if pool.marks.score is not None:
+        if pool.attributes.score is not None:
             score += self._tilt(pool, places, rows)
         return self.shortlist_of(pool, places, score, spread)
 
@@ -166,7 +166,7 @@ class Learner(Policy):
         trial = self.settings.get("new_arm_impressions", 0)
         shown, reward, _ = self.tally.lifetime
         new = self.on_trial[:UNKNOWN]
-        first = self.table.founders if self.table.founders <= LARGE_POOL else 0
+        first = self.table.initial_arms if self.table.initial_arms <= LARGE_POOL else 0
         added = np.arange(first if trial else len(shown), len(shown))
         usual = reward @ ~new / max(float(shown @ ~new), 1.0)
         spent = np.minimum(shown, trial)

@@ -1,4 +1,4 @@
-"""The policies that read a context. The models are in `allocation.contextual`."""
+"""The `linucb` policy. Its regression is in `allocation.posteriors.contextual`."""
 
 import math
 from collections.abc import Sequence
@@ -11,19 +11,44 @@ from numpy.typing import ArrayLike
 from allocation.base.feedback import Rows
 from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 from allocation.features.encoding import HOUR, UNIT_CTR, as_record
+from allocation.policies.info import PolicyInfo
 from allocation.policies.learner import LARGE_POOL, Learner
-from allocation.posteriors.beliefs import Beliefs
+from allocation.policies.settings import (
+    FEATURES,
+    LEARNING,
+    PER_REQUEST,
+    PRIORS,
+    Setting,
+)
 from allocation.selection import rules
 from allocation.selection.arms import ArmTable, Pool
-from allocation.selection.slates import Dealer
+from allocation.selection.slates import SlateBuilder
 
 if TYPE_CHECKING:
     from allocation.policies.engine import Engine
+
+# fmt: off
+REGRESSION = (
+    Setting("alpha", "α", "Width of the bound; scales to the reward if left out."),
+    Setting("ridge", "Ridge", "Strength of the prior; scales to the reward if left out.",
+            minimum=1e-6),
+    Setting("shared", "Share between arms", "Also learn from arms' categories and features, so "
+            "that a new arm benefits at once.", "boolean", True),
+)
+# fmt: on
 
 
 class LinUcb(Learner):
     """Serves the highest upper bound of a ridge regression of reward on context."""
 
+    info = PolicyInfo(
+        label="LinUCB",
+        description="Learns which arm suits which context, by ridge regression.",
+        settings=(*REGRESSION, FEATURES, *LEARNING, *PRIORS),
+        modes=PER_REQUEST,
+        contextual=True,
+        learns_arm_features=True,
+    )
     rule = rules.highest
     curved: ClassVar[bool] = False
 
@@ -80,9 +105,9 @@ class LinUcb(Learner):
         new = self._new_among(live.rows)
         return (
             0 < len(live) <= LARGE_POOL
-            and live.marks.score is None
-            and live.marks.pinned is None
-            and live.marks.expires_at is None
+            and live.attributes.score is None
+            and live.attributes.pinned is None
+            and live.attributes.expires_at is None
             and not self.settings.get("by_category")
             and (new is None or not new.any())
         )
@@ -121,11 +146,11 @@ class LinUcb(Learner):
             arm |= by_row.get(self.table.index[arm["key"]], {})
         return described | {"features": self.engine.model.encoder.names[:], "audiences": audiences}
 
-    def _deal(
+    def _slate(
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         record = self._completed(context, seen, now)
-        slate = super()._deal(count, pool, record, seen, now, visit)
+        slate = super()._slate(count, pool, record, seen, now, visit)
         return slate._replace(context=record or None)
 
     def _completed(self, context: Context, seen: Seen | None, now: float) -> dict[str, Any]:
@@ -137,13 +162,13 @@ class LinUcb(Learner):
             record[UNIT_CTR] = seen.ctr
         return record
 
-    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
+    def _builder(self, pool: Pool, free: Mask, context: Context, now: float) -> SlateBuilder:
         if (engine := self.engine) is None:
-            return super()._dealer(pool, free, context, now)
+            return super()._builder(pool, free, context, now)
         if "time_of_day" in self._kinds:
             context = self._completed(context, None, now)
         u = engine.posterior.encode([context])
-        return Dealer(pool, free, self.rules, lambda free: engine.shortlist(u, pool, free))
+        return SlateBuilder(pool, free, self.rules, lambda free: engine.shortlist(u, pool, free))
 
     def _absorb(
         self,
@@ -200,14 +225,3 @@ class LinUcb(Learner):
         super()._restore(state)
         if self.engine or state.get("context"):
             self._start_engine(state.get("context"))
-
-
-class Auto(LinUcb):
-    """A narrow draw around a mild upper bound; with contexts, LinUCB that also learns curves."""
-
-    rule = rules.matching
-    curved = True
-    prior_clicks = 24.0
-
-    def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
-        return beliefs.location + 0.55 * beliefs.optimism(), 0.25 * beliefs.spread

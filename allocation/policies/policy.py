@@ -2,8 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from pkgutil import resolve_name
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from random import Random
 from typing import Any, ClassVar
 
@@ -26,12 +25,13 @@ from allocation.base.types import (
     Slate,
     Visit,
 )
-from allocation.policies.spec import MAX_SLATE, POLICIES, check_policy, related, settings_of
+from allocation.policies.info import PolicyInfo
+from allocation.policies.settings import MAX_SLATE
 from allocation.posteriors.kin import VectorsOf
 from allocation.selection.arms import LIVE, RETIRED, UNLISTED, ArmTable, Pool, as_arm
-from allocation.selection.decks import Shortlist
 from allocation.selection.rules import Rule
-from allocation.selection.slates import Dealer, Rules
+from allocation.selection.samplers import Shortlist
+from allocation.selection.slates import SlateBuilder, SlateRules
 
 MAX_RETIRED = MAX_UNLISTED = 10_000
 
@@ -39,19 +39,18 @@ MAX_RETIRED = MAX_UNLISTED = 10_000
 class Policy:
     """A subclass names its choice rule and scores the candidates. Not safe between threads."""
 
+    info: ClassVar[PolicyInfo]
     rule: ClassVar[Rule]
-    # Whether the keys in `Visit.lists` must be among the candidates.
-    reads_lists: ClassVar[bool] = False
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         self.spec = spec
         self.name: str = spec["name"]
-        self.learns = POLICIES[self.name].learns
-        self.contextual = POLICIES[self.name].contextual
-        self.settings = settings = settings_of(spec)
+        self.learns = self.info.learns
+        self.contextual = self.info.contextual
+        self.settings = settings = self.info.with_defaults(spec)
         self.table = table
         self.random = Random(None if seed is None else int(seed))
-        self.rules = Rules(
+        self.rules = SlateRules(
             type(self).rule,
             settings.get("floor", 0.0),
             frozenset(slot - 1 for slot in settings.get("explore_slots") or ()),
@@ -63,6 +62,10 @@ class Policy:
         # Saved with the model, for whoever calls `note_arms`: how current the noted arms are.
         self.noted_to: list[str] = []
         self._wheel: tuple[list[float], list[Choice]] | None = None
+
+    @classmethod
+    def check(cls, settings: Mapping[str, Any], arms: Collection[str]) -> None:
+        """Raise `PolicyError` for settings that are each valid but do not fit together."""
 
     @property
     def keys(self) -> list[str]:
@@ -77,7 +80,7 @@ class Policy:
     @property
     def is_uniform(self) -> bool:
         """Whether every candidate has the same chance in every slot."""
-        plain = not self.rules.max_per_category and self.table.marks.pinned is None
+        plain = not self.rules.max_per_category and self.table.attributes.pinned is None
         return self.rules.explore == 1 and plain
 
     def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
@@ -91,7 +94,7 @@ class Policy:
     def choose(self, context: Context = None) -> Choice:
         """Draw one of the live arms."""
         if self._wheel is None:
-            if self.table.marks.expires_at is not None or not len(self.table.live):
+            if self.table.attributes.expires_at is not None or not len(self.table.live):
                 return self._choose_by_slate(context)
             choices = [Choice(*pair) for pair in self.weights().items() if pair[1] > 0]
             self._wheel = np.cumsum([choice.probability for choice in choices]).tolist(), choices
@@ -126,7 +129,7 @@ class Policy:
         if not 1 <= count <= MAX_SLATE:
             raise PolicyError("count", f"Must be between 1 and {MAX_SLATE}, not {count}.")
         now = time.time() if now is None else now
-        return self._deal(count, self.table.pool(candidates), context, seen, now, visit or Visit())
+        return self._slate(count, self.table.pool(candidates), context, seen, now, visit or Visit())
 
     def learn(
         self,
@@ -209,7 +212,7 @@ class Policy:
         """Take over what `other` has learnt, keeping this policy's arms and settings."""
         if not (self.learns and other.learns):
             raise PolicyError("start_from", "Both policies must be ones that learn.")
-        if not related(self.spec, other.spec):
+        if not self.info.can_start_from(other.info):
             raise PolicyError("start_from", "These two policies learn different things.")
         model = storage.decode(other.dumps())
         own = [self.table.arms[row] for row in self.table.live.rows.tolist()]
@@ -238,14 +241,14 @@ class Policy:
     ) -> None:
         """Learn from checked feedback."""
 
-    def _deal(
+    def _slate(
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
-        dealer = self._dealer(pool, self._allowed(pool, seen, now), context, now)
-        return Slate(dealer.deal(count, self.random))
+        builder = self._builder(pool, self._allowed(pool, seen, now), context, now)
+        return Slate(builder.fill(count, self.random))
 
-    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
-        return Dealer(pool, free, self.rules, lambda free: self._shortlist(pool, free))
+    def _builder(self, pool: Pool, free: Mask, context: Context, now: float) -> SlateBuilder:
+        return SlateBuilder(pool, free, self.rules, lambda free: self._shortlist(pool, free))
 
     def _choose_by_slate(self, context: Context) -> Choice:
         if not (choices := self.slate(1, context=context).choices):
@@ -254,7 +257,7 @@ class Policy:
 
     def _first_slot(self, context: Context, now: float | None) -> Floats:
         pool, now = self.table.live, time.time() if now is None else now
-        return self._dealer(pool, pool.available(now), context, now).first_slot()
+        return self._builder(pool, pool.available(now), context, now).first_slot()
 
     def _allowed(self, pool: Pool, seen: Seen | None, now: float) -> Mask:
         free = pool.available(now)
@@ -305,36 +308,8 @@ class Policy:
         self._wheel = None
 
     def _state(self) -> dict[str, Any]:
-        state = {"status": self.table.status, "founders": self.table.founders}
+        state = {"status": self.table.status, "founders": self.table.initial_arms}
         return state | {"noted_to": self.noted_to} if self.noted_to else state
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Take what was learnt from a `_state`."""
-
-
-def make_policy(
-    name: str, arms: Iterable[str | Arm] = (), seed: int | None = None, **settings: Any
-) -> Policy:
-    """Build a policy. Further keywords are those of a bucket's policy: see `POLICIES`."""
-    table = ArmTable.of(arms)
-    return _build(check_policy({"name": name, **settings}, table.keys), table, seed)
-
-
-def load_policy(data: bytes | memoryview, seed: int | None = None) -> Policy:
-    """Rebuild a policy from `Policy.dumps`."""
-    model = storage.decode(data)
-    table = ArmTable.unpacked(bytes(model.arms), model.state["status"], model.state["founders"])
-    policy = _build(check_policy(model.spec), table, seed)
-    policy._restore(model.state)
-    policy.noted_to = model.state.get("noted_to", [])
-    policy.changed()
-    return policy
-
-
-def _build(spec: dict[str, Any], table: ArmTable, seed: int | None) -> Policy:
-    return policy_class(spec)(spec, table, seed)
-
-
-def policy_class(spec: dict[str, Any]) -> type[Policy]:
-    found: type[Policy] = resolve_name(POLICIES[spec["name"]].factory)
-    return found

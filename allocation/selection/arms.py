@@ -32,10 +32,10 @@ def as_arm(arm: object, field: str = "arms") -> Arm:
 class ArmTable:
     """Arms by row. It never changes, so whatever is derived from it can be cached."""
 
-    def __init__(self, arms: list[Arm], status: NDArray[np.int8], founders: int) -> None:
+    def __init__(self, arms: list[Arm], status: NDArray[np.int8], initial_arms: int) -> None:
         self.arms = arms
         self.status = status
-        self.founders = founders
+        self.initial_arms = initial_arms
         self.keys = [arm.key for arm in arms]
         self.index = dict(zip(self.keys, range(len(arms)), strict=True))
 
@@ -49,9 +49,9 @@ class ArmTable:
         return table
 
     @staticmethod
-    def unpacked(packed: bytes, status: NDArray[np.int8], founders: int) -> "ArmTable":
+    def unpacked(packed: bytes, status: NDArray[np.int8], initial_arms: int) -> "ArmTable":
         read = _read_table if len(status) < KEPT_FROM else _kept_table
-        return read(packed, status.tobytes(), founders)
+        return read(packed, status.tobytes(), initial_arms)
 
     @cached_property
     def packed(self) -> bytes:
@@ -70,11 +70,11 @@ class ArmTable:
         if others is not None:
             statuses[: len(self)][self.status == LIVE] = others
         statuses[[self.index[key] for key in given if key in self.index]] = status
-        return ArmTable(merged, statuses, self.founders)
+        return ArmTable(merged, statuses, self.initial_arms)
 
     def only(self, keep: Mask) -> "ArmTable":
         arms = [self.arms[row] for row in np.flatnonzero(keep).tolist()]
-        return ArmTable(arms, self.status[keep], int(keep[: self.founders].sum()))
+        return ArmTable(arms, self.status[keep], int(keep[: self.initial_arms].sum()))
 
     def rows_of(self, keys: Sequence[Any]) -> Ints:
         """Raises KeyError for an unknown key."""
@@ -104,14 +104,14 @@ class ArmTable:
         return bool((self.status == RETIRED).any())
 
     @cached_property
-    def marks(self) -> "Marks":
-        return Marks.of(self.arms)
+    def attributes(self) -> "Attributes":
+        return Attributes.of(self.arms)
 
     @cached_property
     def live(self) -> "Pool":
         rows = np.flatnonzero(self.status == LIVE)
         keys = self.keys if len(rows) == len(self) else [self.keys[row] for row in rows.tolist()]
-        return Pool(self, keys, rows, self.marks.take(rows))
+        return Pool(self, keys, rows, self.attributes.take(rows))
 
     def pool(self, candidates: Sequence[str | Arm] | None) -> "Pool":
         if candidates is None:
@@ -123,7 +123,7 @@ class ArmTable:
             rows = self.rows_of(keys)
         except (KeyError, TypeError):
             return self._described_pool(candidates)
-        return Pool(self, keys, rows, self.marks.take(rows))
+        return Pool(self, keys, rows, self.attributes.take(rows))
 
     def _described_pool(self, candidates: Sequence[str | Arm]) -> "Pool":
         offered: dict[str, Arm] = {}
@@ -131,14 +131,22 @@ class ArmTable:
             arm = as_arm(candidate, "candidates")
             offered.setdefault(arm.key, arm)
         rows = [self.index.get(key, UNKNOWN) for key in offered]
-        pool = Pool(self, list(offered), np.array(rows, np.int64), Marks(), list(offered.values()))
-        known = self.marks.take(pool.rows) if len(self) else Marks()
-        pool.marks = Marks.of(list(offered.values())).over(known, pool.rows != UNKNOWN)
+        pool = Pool(
+            self,
+            list(offered),
+            np.array(rows, np.int64),
+            Attributes(),
+            list(offered.values()),
+        )
+        known = self.attributes.take(pool.rows) if len(self) else Attributes()
+        pool.attributes = Attributes.of(list(offered.values())).over(known, pool.rows != UNKNOWN)
         return pool
 
 
-def _read_table(packed: bytes, status: bytes, founders: int) -> ArmTable:
-    table = ArmTable(storage.unpack_arms(packed), np.frombuffer(status, np.int8).copy(), founders)
+def _read_table(packed: bytes, status: bytes, initial_arms: int) -> ArmTable:
+    table = ArmTable(
+        storage.unpack_arms(packed), np.frombuffer(status, np.int8).copy(), initial_arms
+    )
     table.packed = packed
     return table
 
@@ -146,7 +154,7 @@ def _read_table(packed: bytes, status: bytes, founders: int) -> ArmTable:
 _kept_table = lru_cache(KEPT_TABLES)(_read_table)
 
 
-class Marks(msgspec.Struct):
+class Attributes(msgspec.Struct):
     """Columns of scores, pins and expiry times, with NaN for unset; None if no arm has one."""
 
     score: Floats | None = None
@@ -154,7 +162,7 @@ class Marks(msgspec.Struct):
     expires_at: Floats | None = None
 
     @classmethod
-    def of(cls, arms: Sequence[Arm]) -> "Marks":
+    def of(cls, arms: Sequence[Arm]) -> "Attributes":
         columns: list[list[Any]] = [
             [arm.score for arm in arms],
             [arm.pinned or None for arm in arms],
@@ -162,20 +170,20 @@ class Marks(msgspec.Struct):
         ]
         return cls(*(None if c.count(None) == len(c) else np.array(c, float) for c in columns))
 
-    def take(self, rows: Ints) -> "Marks":
+    def take(self, rows: Ints) -> "Attributes":
         if self.score is None and self.pinned is None and self.expires_at is None:
             return self
-        return Marks(*(None if c is None else c[rows] for c in msgspec.structs.astuple(self)))
+        return Attributes(*(None if c is None else c[rows] for c in msgspec.structs.astuple(self)))
 
-    def over(self, stored: "Marks", known: Mask) -> "Marks":
-        """These marks, with the stored ones filling their gaps."""
+    def over(self, stored: "Attributes", known: Mask) -> "Attributes":
+        """These attributes, with the stored ones filling their gaps."""
         columns = []
         for own, old in zip(*map(msgspec.structs.astuple, (self, stored)), strict=True):
             if old is not None:
                 old = np.where(known, old, math.nan)
                 own = old if own is None else np.where(np.isnan(own), old, own)
             columns.append(own)
-        return Marks(*columns)
+        return Attributes(*columns)
 
 
 class Pool:
@@ -186,13 +194,13 @@ class Pool:
         table: ArmTable,
         keys: list[str],
         rows: Ints,
-        marks: Marks,
+        attributes: Attributes,
         offered: list[Arm] | None = None,
     ) -> None:
         self.table = table
         self.keys = keys
         self.rows = rows
-        self.marks = marks
+        self.attributes = attributes
         self.offered = offered
 
     def __len__(self) -> int:
@@ -218,8 +226,8 @@ class Pool:
             mask: Mask = (self.table.status[self.rows] != RETIRED) | (self.rows == UNKNOWN)
         else:
             mask = np.ones(len(self.keys), bool)
-        if self.marks.expires_at is not None:
-            mask &= ~(self.marks.expires_at <= now)
+        if self.attributes.expires_at is not None:
+            mask &= ~(self.attributes.expires_at <= now)
         return mask
 
     @cached_property
@@ -228,7 +236,7 @@ class Pool:
 
     @cached_property
     def pins(self) -> list[int]:
-        pinned = self.marks.pinned
+        pinned = self.attributes.pinned
         return [] if pinned is None else np.flatnonzero(pinned == 1).tolist()
 
     @cached_property
@@ -254,7 +262,7 @@ class Pool:
     @cached_property
     def standard_scores(self) -> Floats | None:
         """The caller's scores in standard deviations among the candidates; 0 where unset."""
-        score = self.marks.score
+        score = self.attributes.score
         if score is None or not (given := np.isfinite(score)).any():
             return None
         scaled = np.where(given, score, 0.0)

@@ -12,15 +12,15 @@ from scipy.special import log_ndtr, ndtr, ndtri
 
 from allocation.base.types import Floats
 
-Ranker = Callable[[int, Floats], Floats]
-Rule = Callable[[Floats, Floats, int], Ranker]
+SlotWeights = Callable[[int, Floats], Floats]
+Rule = Callable[[Floats, Floats, int], SlotWeights]
 
 MAX_INTEGRATED = 24
 _GRID = np.linspace(-5, 5, 21)
 _POINTS = 16
 
 
-def proportional(score: Floats, spread: Floats, slots: int) -> Ranker:
+def proportional(score: Floats, spread: Floats, slots: int) -> SlotWeights:
     """Weights as given; even once every weighted candidate is taken."""
 
     def ranker(slot: int, free: Floats) -> Floats:
@@ -30,12 +30,12 @@ def proportional(score: Floats, spread: Floats, slots: int) -> Ranker:
     return ranker
 
 
-def highest(score: Floats, spread: Floats, slots: int) -> Ranker:
+def highest(score: Floats, spread: Floats, slots: int) -> SlotWeights:
     """The highest score, with ties shared evenly."""
     return lambda slot, free: (score == score[free > 0].max()) * free
 
 
-def matching(score: Floats, spread: Floats, slots: int) -> Ranker:
+def matching(score: Floats, spread: Floats, slots: int) -> SlotWeights:
     """Thompson sampling: each candidate's probability of ranking next under its posterior."""
     if slots == 1 and len(score) <= MAX_INTEGRATED:
         weights = probability_best(score, spread)[None]
@@ -99,7 +99,7 @@ def _ceilings(slots: int) -> Floats:
     return np.linspace(6.0, 20.0, slots)[:, None]
 
 
-def leader_and_rivals(score: Floats, spread: Floats, slots: int) -> Ranker:
+def leader_and_rivals(score: Floats, spread: Floats, slots: int) -> SlotWeights:
     """Half evenly, a quarter to the leader and a quarter to whoever may still overtake it."""
     leader = score.argmax()
     rivals = ndtr((score - score[leader]) / np.hypot(spread, spread[leader])) + 1e-200

@@ -10,11 +10,11 @@ import numpy as np
 from allocation.base.similarity import Likeness
 from allocation.base.types import Choice, Floats, Ints, Mask
 from allocation.selection.arms import Pool
-from allocation.selection.decks import Deck, Shortlist, deck_of
 from allocation.selection.rules import Rule, proportional
+from allocation.selection.samplers import Sampler, Shortlist, sampler_of
 
 
-class Rules(NamedTuple):
+class SlateRules(NamedTuple):
     """`explore` is the share of a slot that is spread evenly; `explore_slots` count from 0."""
 
     choice: Rule
@@ -25,11 +25,11 @@ class Rules(NamedTuple):
     mmr: float = 0.0
 
 
-class Dealer:
+class SlateBuilder:
     """One decision in progress. `free` marks the candidates that may still be shown."""
 
     def __init__(
-        self, pool: Pool, free: Mask, rules: Rules, shortlist: Callable[[Mask], Shortlist]
+        self, pool: Pool, free: Mask, rules: SlateRules, shortlist: Callable[[Mask], Shortlist]
     ) -> None:
         self.pool = pool
         self.free = free
@@ -38,9 +38,9 @@ class Dealer:
         self.taken: list[int] = []
         self._shortlist = shortlist
         self._listed: Shortlist | None = None
-        self._deck: Deck | None = None
+        self._sampler: Sampler | None = None
         self._places: Ints
-        self._cards = 0
+        self._undrawn = 0
         self._per_category: Counter[str] | None = Counter() if rules.max_per_category else None
 
     def first_slot(self) -> Floats:
@@ -52,11 +52,11 @@ class Dealer:
             explore = 1.0 if 0 in self.rules.explore_slots else self.rules.explore
             probabilities[self.free] = explore / self.left
             if explore < 1:
-                chances = self._next_deck(1).chances()
+                chances = self._next_sampler(1).chances()
                 probabilities[self._places] += (1 - explore) * chances
         return probabilities
 
-    def deal(self, count: int, random: Random) -> list[Choice]:
+    def fill(self, count: int, random: Random) -> list[Choice]:
         keys, rules, pins = self.pool.keys, self.rules, self.pool.pins
         choices: list[Choice] = []
         for slot in range(count):
@@ -67,7 +67,7 @@ class Dealer:
                 probability = 1.0
             elif rules.explore == 1 or slot in rules.explore_slots:
                 place, probability = self._any_free(random), 1 / self.left
-                self._deck = None
+                self._sampler = None
             else:
                 place, probability = self._draw(count - slot, random)
             choices.append(Choice(keys[place], probability))
@@ -79,24 +79,26 @@ class Dealer:
         return choices
 
     def _draw(self, slots: int, random: Random) -> tuple[int, float]:
-        explore, deck = self.rules.explore, self._next_deck(slots)
+        explore, sampler = self.rules.explore, self._next_sampler(slots)
         if random.random() >= explore:
-            card = deck.draw(random)
-            place = self._places.item(card)
+            candidate = sampler.draw(random)
+            place = self._places.item(candidate)
         else:
             place = self._any_free(random)
-            card = int(self._places.searchsorted(place))
-            if card == len(self._places) or self._places[card] != place:
+            candidate = int(self._places.searchsorted(place))
+            if candidate == len(self._places) or self._places[candidate] != place:
                 return place, explore / self.left
-        self._cards -= 1
-        return place, min(explore / self.left + (1 - explore) * deck.take(card), 1.0)
+        self._undrawn -= 1
+        return place, min(explore / self.left + (1 - explore) * sampler.take(candidate), 1.0)
 
-    def _next_deck(self, slots: int) -> Deck:
-        if self._deck is None or self.rules.mmr or not self._cards:
+    def _next_sampler(self, slots: int) -> Sampler:
+        if self._sampler is None or self.rules.mmr or not self._undrawn:
             listed, rules = self._remaining(), self.rules
-            self._places, self._cards = listed.places, len(listed.places)
-            self._deck = deck_of(listed, rules.choice, rules.new_share, 1 if rules.mmr else slots)
-        return self._deck
+            self._places, self._undrawn = listed.places, len(listed.places)
+            self._sampler = sampler_of(
+                listed, rules.choice, rules.new_share, 1 if rules.mmr else slots
+            )
+        return self._sampler
 
     def _remaining(self) -> Shortlist:
         listed = self._listed
@@ -137,4 +139,4 @@ class Dealer:
             if counts[category] == self.rules.max_per_category:
                 self.free[self.pool.members[category]] = False
                 self.left = int(np.count_nonzero(self.free))
-                self._deck = None
+                self._sampler = None

@@ -2,9 +2,10 @@
 
 import logging
 from functools import lru_cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from allocation import Policy
+from allocation.policies.model import LearnedRanker
 from experiments.catalogue import embeddings
 from experiments.models import Bucket
 from experiments.models.embeddings import Version
@@ -12,7 +13,6 @@ from experiments.models.rankers import RankerVersion
 
 if TYPE_CHECKING:
     from allocation.ranking.inputs import Vectors
-    from allocation.ranking.model import Model
     from allocation.ranking.network import Network
 
 logger = logging.getLogger(__name__)
@@ -23,10 +23,10 @@ def serving_version(bucket: Bucket) -> RankerVersion | None:
 
 
 def attach(policy: Policy, bucket: Bucket) -> None:
-    if policy.name == "model":
-        model, version = cast("Model", policy), serving_version(bucket)
-        model.follows_clicks = bool(policy.settings["embedding"])
-        model.network = None if version is None else network_of(version)
+    if isinstance(policy, LearnedRanker):
+        version = serving_version(bucket)
+        policy.follows_clicks = bool(policy.settings["embedding"])
+        policy.network = None if version is None else network_of(version)
 
 
 def network_of(version: RankerVersion) -> "Network | None":

@@ -2,6 +2,7 @@
 
 from django import template
 
+from allocation import names_where
 from experiments.models import Experiment
 from experiments.results.preferences import headline_for, preferences_of
 from experiments.results.ranker_shapes import Preference, Side
@@ -13,7 +14,8 @@ register.filter("headline", headline_for)
 
 @register.filter
 def has_rankers(experiment: Experiment) -> bool:
-    return experiment.buckets.filter(policy__name__in=("model", "dueling", "interleave")).exists()
+    rankers = names_where(lambda info: info.trained or info.interleaves)
+    return experiment.buckets.filter(policy__name__in=rankers).exists()
 
 
 @register.filter

@@ -215,7 +215,7 @@ def mean_of(value: float | None, metric: Any) -> str:
 
 @register.filter
 def policy_label(name: str) -> str:
-    return POLICIES[name].label if name in POLICIES else ""
+    return POLICIES[name].info.label if name in POLICIES else ""
 
 
 @register.filter

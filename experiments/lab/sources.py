@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from allocation import Arm
+from allocation import Arm, info_of
 from allocation.base.feedback import MAX_POSITION
 from allocation.lab import LabError, Log, Rows, World
 from allocation.lab.simulation import MAX_ARMS
@@ -22,8 +22,6 @@ from experiments.results.reading import results_of
 
 EVERY_BUCKET = "*"
 BATCH = 5000
-# These serve the top of a ranking, so most arms have no chance in their logs.
-_IN_ORDER = ("given", "interleave", "dueling")
 
 # Both give: time, arms, positions, each slot's reward, the whole reward, probabilities, context,
 # candidates and the bucket's number. Spark runs these texts too.
@@ -145,10 +143,10 @@ def _buckets(
     def explores(policy: dict[str, Any]) -> bool:
         weights = policy.get("weights")
         covers = not weights or all(weights.get(arm.key) for arm in arms)
-        return covers and policy["name"] not in _IN_ORDER
+        return covers and info_of(policy).explores
 
     exploring = [key for key, policy in policies.items() if explores(policy)]
-    at_random = [key for key in exploring if policies[key]["name"] == "fixed"]
+    at_random = [key for key in exploring if info_of(policies[key]).fixed_split]
     chosen = at_random or exploring or list(policies)
     if len(chosen) < len(policies):
         notes.append(f"Only the buckets that explored most were used: {', '.join(chosen)}.")

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 from django.utils import timezone
 
-from allocation import Policy, learns, load_policy, make_policy
-from allocation.policies.spec import related
+from allocation import Policy, info_of, learns, load_policy, make_policy
 from experiments.catalogue.arms import arms_since
 from experiments.catalogue.rankers import attach
 from experiments.models import Bucket, Experiment, Phase, PolicyModel
@@ -40,9 +39,9 @@ def blank_policy(experiment: Experiment, bucket: Bucket, *, with_prior: bool = T
     arms = arms_since(experiment, -1)
     # A race may retire every arm that it began with, so there the later ones count alike.
     named = {row.arm.key for row in arms} if spec.get("retired") else spec.get("weights", ())
-    founders = [row.arm for row in arms if not row.added_later or row.arm.key in named]
-    policy = make_policy(arms=founders, **spec)
-    if len(founders) < len(arms):
+    initial_arms = [row.arm for row in arms if not row.added_later or row.arm.key in named]
+    policy = make_policy(arms=initial_arms, **spec)
+    if len(initial_arms) < len(arms):
         policy.add_arms(row.arm for row in arms)
     if withdrawn := [row.arm.key for row in arms if row.withdrawn]:
         policy.retire_arms(withdrawn)
@@ -53,7 +52,7 @@ def blank_policy(experiment: Experiment, bucket: Bucket, *, with_prior: bool = T
 
 
 def _start_from(policy: Policy, other: Policy, experiment: Experiment) -> None:
-    if not related(policy.spec, other.spec):
+    if not policy.info.can_start_from(other.info):
         return
     policy.start_from(other)
     policy.retire_arms(experiment.arms.exclude(withdrawn_at=None).values_list("key", flat=True))
@@ -61,7 +60,7 @@ def _start_from(policy: Policy, other: Policy, experiment: Experiment) -> None:
 
 def _spec(bucket: Bucket, model: PolicyModel | None) -> dict[str, Any]:
     spec: dict[str, Any] = bucket.policy
-    if model and model.retired and spec["name"] == "best_arm":
+    if model and model.retired and info_of(spec).retires_arms:
         return spec | {"retired": model.retired}
     return spec
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Max
+from django.db.models import Max, Q
 
-from allocation import Policy
+from allocation import Policy, names_where
 from experiments.catalogue import arms as catalogue
 from experiments.catalogue.embeddings import used_by
 from experiments.core import sql
@@ -13,13 +13,19 @@ from experiments.rollup.attribution import Change
 from experiments.rollup.tallies import signed
 
 
+def serves_items(experiment: Experiment) -> bool:
+    """Whether a bucket serves keys that are not arms: recalled ones, or a caller's lists."""
+    of_lists = Q(policy__name__in=names_where(lambda info: info.reads_lists))
+    return experiment.buckets.filter(Q(recall__isnull=False) | of_lists).exists()
+
+
 def introduce(
     experiment: Experiment,
     bucket: Bucket,
     policy: Policy,
     changes: Iterable[Change],
 ) -> None:
-    if bucket.recall is None and not experiment.serves_items():
+    if bucket.recall is None and not serves_items(experiment):
         return
     edited = _edited(experiment, policy)
     shown = {key for _, one in signed(changes) for key in ([one.arm] if one.arm else one.items)}

@@ -113,11 +113,6 @@ class Experiment(models.Model):
     def __str__(self) -> str:
         return self.name or self.key
 
-    def serves_items(self) -> bool:
-        """Whether a bucket serves keys that are not arms: recalled ones, or a caller's lists."""
-        beyond_arms = models.Q(recall__isnull=False) | models.Q(policy__name="interleave")
-        return self.buckets.filter(beyond_arms).exists()
-
     def run_phases(self, run: int | None = None) -> "models.QuerySet[Phase]":
         """The test and the rollout stages of one run, by default the present one."""
         return self.phases.filter(run=run or self.run)

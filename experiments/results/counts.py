@@ -10,6 +10,7 @@ import numpy as np
 from allocation.base import diversity
 from experiments.catalogue.arms import categories_of
 from experiments.core import sql
+from experiments.learning.recalled import serves_items
 from experiments.logs.definition import ORIGIN, Definition, Kind
 from experiments.logs.dirty import EARLIEST, LATEST
 from experiments.models import Item, Metric, Phase, Series
@@ -80,7 +81,7 @@ def count_buckets(
             tally.lists += lists
             tally.distance += distance
 
-    from_catalogue = lists_items or phase.experiment.serves_items()
+    from_catalogue = lists_items or serves_items(phase.experiment)
     variety = _Variety(phase, list(totals.values()), from_catalogue, start, end)
     by_source = _by_source(display[0], span)
     has_clicks = display[1].kind in (Kind.CTR, Kind.CONVERSION)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from allocation import POLICIES
+from allocation import POLICIES, names_where
 from experiments.core import formats
 from experiments.models import Experiment, Metric, Phase
 from experiments.results.advice import advice_for, halt_reason, is_barred, stage_holdup
@@ -137,11 +137,12 @@ def _largest_change(comparisons: list[Comparison], primary: Metric) -> str:
 
 
 def _still_racing(results: Results, split: Split) -> list[str]:
-    """The arms that a `best_arm` policy has not retired."""
+    """The arms that a policy such as `best_arm` has not retired."""
+    racing = names_where(lambda info: info.retires_arms)
     return [
         arm.key
         for bucket in results.buckets
-        if bucket.key == split.bucket and bucket.policy == "best_arm"
+        if bucket.key == split.bucket and bucket.policy in racing
         for arm in bucket.arms
         if arm.key in split.places and arm.weight and not arm.retired
     ]
@@ -210,7 +211,7 @@ def _leader(primary: Metric, split: Split, ours: list[Comparison], results: Resu
 
 
 def _learns(policy: str | None) -> bool:
-    return policy is not None and POLICIES[policy].learns
+    return policy is not None and POLICIES[policy].info.learns
 
 
 def _nothing_to_compare(phase: Phase, results: Results) -> Headline:

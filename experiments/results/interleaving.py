@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F, OuterRef, Q, Subquery
 from django.utils import timezone
 
-from allocation.policies.spec import settings_of
+from allocation import names_where, settings_of
 from experiments import stats
 from experiments.core import sql
 from experiments.logs.dirty import absorbed_until
@@ -53,7 +53,8 @@ def judge_due() -> None:
         phase__run=OuterRef("experiment__run"),
         phase__rollout=None,
     )
-    buckets = Bucket.objects.filter(policy__name="interleave").annotate(
+    of_lists = names_where(lambda info: info.reads_lists)
+    buckets = Bucket.objects.filter(policy__name__in=of_lists).annotate(
         judged=Subquery(stored.values("computed_at")),
         rests=Subquery(stored.values("rest_until")),
         changed=Subquery(results.values("computed_at")),

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from allocation.policies.spec import settings_of
+from allocation import names_where, settings_of
 from experiments.models import Bucket, Experiment
 from experiments.models.rankers import Interleaving
 from experiments.results.ranker_shapes import Preference, Side
@@ -18,7 +18,8 @@ _WORDS = {
 
 
 def preferences_of(experiment: Experiment) -> list[Preference]:
-    return [preference_of(one) for one in experiment.buckets.filter(policy__name="interleave")]
+    buckets = experiment.buckets.filter(policy__name__in=names_where(lambda info: info.reads_lists))
+    return [preference_of(one) for one in buckets]
 
 
 def preference_of(bucket: Bucket) -> Preference:

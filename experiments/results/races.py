@@ -2,6 +2,7 @@
 
 from django.db import transaction
 
+from allocation import info_of
 from experiments import stats
 from experiments.learning.publishing import publish
 from experiments.models import Bucket, Experiment, Phase, PolicyModel
@@ -22,7 +23,7 @@ def changed_retirements(
     found = []
     for bucket in buckets:
         split = next((split for split in splits if split.bucket == bucket.key), None)
-        if not (split and bucket.policy["name"] == "best_arm" and phase.epoch) or phase.ended_at:
+        if not (split and info_of(bucket.policy).retires_arms and phase.epoch) or phase.ended_at:
             continue
         by_hand = bucket.policy.get("retired", [])
         models = PolicyModel.objects.filter(bucket=bucket)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from allocation import POLICIES
 from allocation.selection.rules import MAX_INTEGRATED, probability_best
 from experiments import stats
 from experiments.learning.current import logged_as, policy_of
@@ -100,17 +99,16 @@ def _add_policy(phase: Phase, result: BucketResult, bucket: Bucket) -> None:
     if phase.run != experiment.run:
         return  # The model is a later run's.
     policy = policy_of(experiment, bucket).policy
-    is_bandit = policy.learns and POLICIES[policy.name].family == "bandit"
     weights: dict[str, float] | None = None
     if experiment.sticky and phase.epoch:
         weights = next((b["weights"] for b in phase.epoch.buckets if b["key"] == bucket.key), {})
-    elif (is_bandit or policy.name == "fixed") and not bucket.recall:
+    elif (policy.info.is_bandit or policy.info.fixed_split) and not bucket.recall:
         weights = policy.weights()
     retired = set(policy.settings.get("retired") or ())
     for arm in result.arms:
         arm.weight = None if weights is None else weights.get(arm.key, 0.0)
         arm.retired = arm.key in retired
-    if not is_bandit:
+    if not policy.info.is_bandit:
         return
     if bucket.recall:
         policy.add_arms(policy.table.unlisted)  # So that this copy describes the recalled items.

@@ -6,9 +6,7 @@ from typing import Any
 import msgspec
 from django.db import transaction
 
-from allocation import PolicyError, check_policy, learns
-from allocation.policies.policy import policy_class
-from allocation.policies.spec import related
+from allocation import PolicyError, check_policy, info_of, learns
 from allocation.recall.spec import RecallSpec
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Conflict, Refused, require_distinct
@@ -44,7 +42,7 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
             policy = check_policy(wanted, arms, experiment.mode)
         except PolicyError as error:
             raise Refused(f"buckets[{index}].policy.{error.field}", error.message) from None
-        if experiment.local and policy["name"] != "fixed":
+        if experiment.local and not info_of(policy).fixed_split:
             raise Refused("local", "Only an experiment whose buckets are all fixed can be local.")
         share = left / unset if spec.share is None else spec.share * scale
         recall = recalls.get(spec.key)
@@ -52,7 +50,7 @@ def resolve(experiment: Experiment, specs: list[BucketSpec]) -> list[dict[str, A
             recall = _recall(spec.recall, f"buckets[{index}].recall")
         if recall and experiment.sticky:
             raise Refused(f"buckets[{index}].recall", "Recall needs per_request mode.")
-        if recall and policy_class(policy).reads_lists:
+        if recall and info_of(policy).reads_lists:
             message = f"The {policy['name']} policy serves your own lists, so turn recall off."
             raise Refused(f"buckets[{index}].recall", message)
         resolved.append({"key": spec.key, "share": share, "policy": policy, "recall": recall})
@@ -109,7 +107,7 @@ def bucket_refit(*, bucket: Bucket, actor: Actor, start_from: Bucket | None = No
     """Fit the bucket's model again from the log, optionally on top of another bucket's."""
     lock_live(bucket.experiment)
     for field, one in (("bucket", bucket), ("start_from", start_from)):
-        if one and one.policy["name"] == "model":
+        if one and info_of(one.policy).trained:
             raise Conflict(field, "A model is not refitted. Train it under Rankers.")
         if one and not learns(one.policy):
             raise Conflict(field, f"The {one.policy['name']} policy learns nothing.")
@@ -117,7 +115,7 @@ def bucket_refit(*, bucket: Bucket, actor: Actor, start_from: Bucket | None = No
         _relearn(bucket)
     elif start_from == bucket:
         raise Refused("start_from", "A bucket cannot start from itself.")
-    elif not related(bucket.policy, start_from.policy):
+    elif not info_of(bucket.policy).can_start_from(info_of(start_from.policy)):
         raise Conflict("start_from", "These two policies learn different things.")
     else:
         _relearn(bucket, prior=policy_of(start_from.experiment, start_from).policy.dumps())

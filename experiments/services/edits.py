@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import UNSET
 
-from allocation.policies.spec import settings_of
+from allocation import settings_of
 from experiments.core import sql
 from experiments.core.errors import Conflict, NeedsRestart, Refused
 from experiments.models import Bucket, Experiment, Phase

@@ -10,14 +10,13 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
+from allocation import names_where
 from experiments.catalogue.embeddings import version_of
 from experiments.core import sql
 from experiments.core.notices import notify
 from experiments.models import Arm, Experiment, PolicyModel
 from experiments.models.embeddings import PinnedVersion
 from experiments.rollup.series import refresh, wake
-
-READ_FEATURES = ("linucb", "auto")
 
 
 @transaction.atomic
@@ -36,7 +35,8 @@ def embedding_changed(experiment: Experiment) -> None:
     revise_arms(Experiment.objects.filter(pk=locked.pk))
     experiment.refresh_from_db(fields=["arms_revision"])
     if not (old and new and old.space == new.space):
-        learners = {"bucket__experiment": locked, "bucket__policy__name__in": READ_FEATURES}
+        names = names_where(lambda info: info.learns_arm_features)
+        learners = {"bucket__experiment": locked, "bucket__policy__name__in": names}
         PolicyModel.objects.filter(**learners).update(stale=True)
     notify("learnt", locked.pk)
 

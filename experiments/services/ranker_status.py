@@ -2,7 +2,7 @@
 
 import msgspec
 
-from allocation.policies.spec import settings_of
+from allocation import info_of, settings_of
 from experiments.catalogue.rankers import serving_version
 from experiments.core.errors import Refused
 from experiments.learning.current import policy_of
@@ -16,9 +16,10 @@ MOVES_SHOWN = 20
 
 
 def rankers_of(experiment: Experiment) -> Rankers:
+    buckets = list(experiment.buckets.all())
     return Rankers(
-        [_model_view(bucket) for bucket in experiment.buckets.filter(policy__name="model")],
-        [_dueling_view(bucket) for bucket in experiment.buckets.filter(policy__name="dueling")],
+        [_model_view(bucket) for bucket in buckets if info_of(bucket.policy).trained],
+        [_dueling_view(bucket) for bucket in buckets if info_of(bucket.policy).duels],
         preferences_of(experiment),
     )
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from allocation import info_of, settings_of
 from allocation.base.extras import MissingExtra
-from allocation.policies.spec import settings_of
 from experiments.core.errors import Refused
 from experiments.models import Experiment, Metric
 
@@ -38,10 +38,10 @@ def check_rankers(experiment: Experiment, buckets: Metrics, metrics: Metrics) ->
     """Refuse a ranker that could never learn or be judged, before either list is stored."""
     for index, bucket in enumerate(buckets):
         policy, where = bucket["policy"], f"buckets[{index}].policy"
-        if policy["name"] in ("dueling", "interleave") and metrics[0]["kind"] not in BY_SLOT:
+        if info_of(policy).interleaves and metrics[0]["kind"] not in BY_SLOT:
             message = f"The {policy['name']} policy needs a reward for each slot."
             raise Refused("metrics[0].kind", f"{message} Put another metric first.")
-        if policy["name"] != "model":
+        if not info_of(policy).trained:
             continue
         try:
             target = _target(policy, metrics)

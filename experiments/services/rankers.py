@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from allocation.policies.spec import settings_of
+from allocation import info_of, names_where, settings_of
 from experiments.catalogue.rankers import serving_version
 from experiments.core import jobs
 from experiments.core.audit import Actor, audit
@@ -35,7 +35,7 @@ def ready(bucket: Bucket) -> ImpressionLog:
     """What the bucket can be trained on. Raises `Refused` with the reason if it cannot be."""
     from allocation.ranking.versions import MAX_ROWS, MIN_ROWS, shortage
 
-    if bucket.policy["name"] != "model":
+    if not info_of(bucket.policy).trained:
         raise Conflict("bucket", f"Only the model policy is trained, not {bucket.policy['name']}.")
     check_extra()
     log = ImpressionLog(bucket, target_of(bucket.experiment, bucket.policy))
@@ -74,7 +74,8 @@ def training_start(*, bucket: Bucket, layers: Layers, actor: Actor | None) -> Jo
 
 
 def train_due() -> None:
-    buckets = Bucket.objects.filter(policy__name="model", experiment__state__in=SERVING_STATES)
+    trained = names_where(lambda info: info.trained)
+    buckets = Bucket.objects.filter(policy__name__in=trained, experiment__state__in=SERVING_STATES)
     for bucket in buckets.select_related("experiment__project"):
         try:
             if layers := _due(bucket):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from allocation.policies.spec import settings_of
+from allocation import names_where, settings_of
 from experiments.logs.definition import Definition
 from experiments.models import Experiment, Metric
 
@@ -31,7 +31,8 @@ def snippets(experiment: Experiment) -> dict[str, str]:
 
 def _lists(experiment: Experiment) -> dict[str, list[str]]:
     """Two sample rankings, under the names that an interleaving bucket expects."""
-    if (bucket := experiment.buckets.filter(policy__name="interleave").first()) is None:
+    of_lists = names_where(lambda info: info.reads_lists)
+    if (bucket := experiment.buckets.filter(policy__name__in=of_lists).first()) is None:
         return {}
     names = settings_of(bucket.policy)
     return {names["baseline"]: ["item-1", "item-2"], names["variant"]: ["item-2", "item-1"]}

@@ -134,7 +134,7 @@ class Decisions:
             if retriever:
                 offer = offers.without_retired(offer, retriever, served.arms)
         lists = request.lists or {}
-        if lists and policy and policy.reads_lists:
+        if lists and policy and policy.info.reads_lists:
             kept = set(map(offers.key_of, offer.candidates or ()))
             lists = {name: [key for key in keys if key in kept] for name, keys in lists.items()}
         return offer, Visit(request.unit, lists, request.vector, clicks, stranger)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from django.db import InterfaceError, OperationalError, connection
 from msgspec import Raw
 
-from allocation import Arm
-from allocation.policies.policy import policy_class
+from allocation import Arm, info_of
 from allocation.posteriors.kin import VectorsOf
 from experiments.catalogue.embeddings import UNREADABLE
 from experiments.catalogue.retrieval_indexes import click_events
@@ -91,7 +90,7 @@ def _experiment(experiment: Experiment, old: Served | None) -> LoadedExperiment:
 def _per_request(experiment: Experiment, served: Served, old: Served | None) -> None:
     buckets, vectors = list(experiment.buckets.all()), vectors_of(experiment)
     served.baseline = buckets[0].key
-    served.reads_lists = any(policy_class(bucket.policy).reads_lists for bucket in buckets)
+    served.reads_lists = any(info_of(bucket.policy).reads_lists for bucket in buckets)
     for bucket in buckets:
         earlier = old.retrievers.get(bucket.key) if old else None
         if bucket.recall and (retriever := retriever_of(experiment, bucket, vectors, earlier)):

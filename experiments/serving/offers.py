@@ -34,7 +34,7 @@ def given(
     if (
         request.lists
         and served.reads_lists
-        and (request.candidates is None or (policy and policy.reads_lists))
+        and (request.candidates is None or (policy and policy.info.reads_lists))
     ):
         listed = dict.fromkeys(chain(*request.lists.values()))
         offered = [*(request.candidates or ()), *listed]

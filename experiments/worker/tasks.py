@@ -7,6 +7,7 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
+from allocation import names_where
 from experiments.archive import restoring, retention
 from experiments.catalogue.retrieval_indexes import recalling
 from experiments.core import jobs, outbox, sql
@@ -115,7 +116,8 @@ def prune_deliveries() -> None:
     SessionStore.clear_expired()
 
 
-_INTERLEAVING = "experiments_bucket WHERE policy->>'name' = 'interleave'"
+_OF_LISTS = ", ".join(f"'{name}'" for name in names_where(lambda info: info.reads_lists))
+_INTERLEAVING = f"experiments_bucket WHERE policy->>'name' IN ({_OF_LISTS})"
 periodic("ranking.judge_due", 2, when=[_INTERLEAVING])(interleaving.judge_due)
 periodic("ranking.train_due", 10)(rankers.train_due)
 periodic("items.keep_up", 5)(lambda: upkeep.keep_up(timezone.now()))

@@ -58,7 +58,7 @@ class Model:
     def fit_arms(self, table: ArmTable, shown: Floats, earlier: Summary) -> None:
         """Share out the memory among the arms as they now stand."""
         own, eligible = self.own, table.status != RETIRED
-        if (expiry := table.marks.expires_at) is not None:
+        if (expiry := table.attributes.expires_at) is not None:
             eligible &= ~(expiry <= own.moments.clock)
         own.reshape(np.arange(own.linear), own.room_for_landmarks(own.linear, int(eligible.sum())))
         models = own.assign(shown, eligible)

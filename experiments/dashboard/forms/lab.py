@@ -62,10 +62,10 @@ class PolicyGrid(fields.Form):
     """Policies to tick, and lists of settings that apply to those of them that have the setting."""
 
     policies = forms.MultipleChoiceField(
-        choices=[
-            (name, info.label)
-            for name, info in POLICIES.items()
-            if name != "best_arm" and not info.online_only
+        choices=lambda: [
+            (name, policy.info.label)
+            for name, policy in POLICIES.items()
+            if not (policy.info.retires_arms or policy.info.online_only)
         ],
         widget=forms.CheckboxSelectMultiple,
         initial=["fixed", "auto", "thompson", "ucb"],
@@ -100,7 +100,8 @@ class PolicyGrid(fields.Form):
         lists = {name: given.pop(name) for name in self.settings if name in given}
         policies = []
         for name in given["policies"]:
-            own = {s.name: lists[s.name] for s in POLICIES[name].settings if s.name in lists}
+            settings = POLICIES[name].info.settings
+            own = {s.name: lists[s.name] for s in settings if s.name in lists}
             # A window and a half-life are alternatives, so they are not crossed.
             for without in FORGETTING if own.keys() >= set(FORGETTING) else [""]:
                 policies.append({"name": name} | {k: v for k, v in own.items() if k != without})

@@ -94,7 +94,7 @@ def _setting_field(setting: Setting) -> forms.Field:
     return field
 
 
-_SETTINGS = {s.name: s for info in POLICIES.values() for s in info.settings}
+_SETTINGS = {s.name: s for policy in POLICIES.values() for s in policy.info.settings}
 
 
 class BucketRow(Row):
@@ -102,7 +102,7 @@ class BucketRow(Row):
     switch = "name"
     applies = {
         name: tuple(
-            key for key, info in POLICIES.items() if any(s.name == name for s in info.settings)
+            key for key, p in POLICIES.items() if any(s.name == name for s in p.info.settings)
         )
         for name in _SETTINGS
     }
@@ -115,7 +115,7 @@ class BucketRow(Row):
     name = forms.ChoiceField(
         label="Policy",
         initial="fixed",
-        choices=[(key, info.label) for key, info in POLICIES.items()],
+        choices=[(key, policy.info.label) for key, policy in POLICIES.items()],
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:

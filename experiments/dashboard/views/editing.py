@@ -7,6 +7,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from allocation import names_where
 from experiments.core.errors import NeedsRestart, Refused, parse
 from experiments.core.states import rollout_of
 from experiments.dashboard.forms import small
@@ -149,7 +150,8 @@ def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
         results.buckets[0].arms, key=lambda arm: (arm.key != advised, -arm.impressions)
     )
     arms = [(f"arm:{arm.key}", f"The arm {arm.key}") for arm in busiest[:ARMS_OFFERED]]
-    learning = any(bucket.policy != "fixed" for bucket in results.buckets)
+    fixed = names_where(lambda info: info.fixed_split)
+    learning = any(bucket.policy not in fixed for bucket in results.buckets)
     choices = buckets + arms * experiment.sticky if len(buckets) > 1 else arms + buckets * learning
     winner = advised and f"{(headline.between or '').removesuffix('s')}:{advised}"
     form = small.Winner(posted(request), choices=choices, initial={"winner": winner})

@@ -12,14 +12,20 @@ from numpy.typing import ArrayLike
 from allocation.base.feedback import check_feedback
 from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 from allocation.features.encoding import MAX_NAME
+from allocation.policies.info import PolicyInfo
 from allocation.policies.policy import Policy
-from allocation.policies.spec import MAX_SLATE
+from allocation.policies.settings import (
+    MAX_SLATE,
+    PER_REQUEST,
+    SLATE_RULES,
+    Setting,
+)
 from allocation.ranking.columns import ORDER, SCORE, Columns, columns_of
-from allocation.ranking.draft import Draft, ranking
 from allocation.ranking.notes import Note, note_of, with_note, without_note
+from allocation.ranking.team_draft import TeamDraft, ranking
 from allocation.selection import rules
 from allocation.selection.arms import ArmTable, Pool
-from allocation.selection.slates import Dealer
+from allocation.selection.slates import SlateBuilder
 
 EVERYONE = ""
 MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 256, 200, 8
@@ -27,10 +33,29 @@ MAX_WEIGHTS, MAX_AUDIENCES, AUDIENCES_PER_REQUEST = 256, 200, 8
 PERTURBED = 8
 MAX_PENDING = 10_000
 
+# fmt: off
+DESCENT = (
+    Setting("perturbation", "Perturbation", "Size of each trial change, as a share of the weights' "
+            "own.", default=0.5, maximum=100),
+    Setting("step", "Step", "How far a click moves the weights.", default=0.05, maximum=100),
+)
+# fmt: on
+
 
 class Dueling(Policy):
     """A linear ranker. Its weights are a plain sum over rewards, so any of them can be undone."""
 
+    info = PolicyInfo(
+        label="Dueling ranker",
+        description="Improves on your order by trying small changes to its weights.",
+        settings=(*DESCENT, *SLATE_RULES),
+        modes=PER_REQUEST,
+        family="linear ranker",
+        contextual=True,
+        explores=False,
+        duels=True,
+        online_only="it learns only from clicks on slates that it interleaved itself",
+    )
     rule = rules.highest
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
@@ -103,7 +128,7 @@ class Dueling(Policy):
         total, squares = abs(self.earned[0] + self.earned[1]), self.earned[2]
         return float(self.settings["step"] * total / squares) if squares > 1e-12 else 0.0
 
-    def _deal(
+    def _slate(
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         record, free = without_note(context), self._allowed(pool, seen, now)
@@ -117,18 +142,20 @@ class Dueling(Policy):
         reach = self.settings["perturbation"] * max(float(np.linalg.norm(weights)), 1.0)
         score = values @ weights
         perturbed = score + reach * values[:, chosen] @ np.array(along)
-        draft = Draft(pool, free, self.rules, ranking(places, score), ranking(places, perturbed))
-        choices = draft.deal(count, self.random)
+        draft = TeamDraft(
+            pool, free, self.rules, ranking(places, score), ranking(places, perturbed)
+        )
+        choices = draft.fill(count, self.random)
         note = Note(teams={pool.keys[place]: 2 * team - 1 for place, team in draft.teams.items()})
         if note.teams:
             note.direction = {names[c]: a for c, a in zip(chosen, along, strict=True)}
         return Slate(choices, with_note(record, note))
 
-    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
+    def _builder(self, pool: Pool, free: Mask, context: Context, now: float) -> SlateBuilder:
         """For `weights`, which describes the ranker without a perturbation."""
         places, names, values, _ = self._columns(pool, free)
         score = values @ self._weights(names, without_note(context))
-        return Dealer(pool, free, self.rules, ranking(places, score))
+        return SlateBuilder(pool, free, self.rules, ranking(places, score))
 
     def _weights(self, names: list[str], record: Mapping[str, Any]) -> Floats:
         weights, audiences = np.zeros(len(names)), _audiences(record)

@@ -23,7 +23,15 @@ from allocation.base.types import (
     Visit,
 )
 from allocation.features.encoding import as_record
+from allocation.policies.info import PolicyInfo
 from allocation.policies.policy import Policy
+from allocation.policies.settings import (
+    EPSILON,
+    EXPLORE_SLOTS,
+    PER_REQUEST,
+    SLATE_RULES,
+    Setting,
+)
 from allocation.ranking import versions
 from allocation.ranking.examples import Examples, Shown
 from allocation.ranking.inputs import Vectors
@@ -31,17 +39,42 @@ from allocation.ranking.network import Network
 from allocation.ranking.notes import Note, with_note, without_note
 from allocation.selection import rules
 from allocation.selection.arms import UNKNOWN, ArmTable, Pool
-from allocation.selection.decks import Shortlist
-from allocation.selection.slates import Dealer
+from allocation.selection.samplers import Shortlist
+from allocation.selection.slates import SlateBuilder
 
 # Exploration also reaches the candidates beyond these.
 MAX_SCORED = 1000
 RECENT_CLICKS = 10
 
+# fmt: off
+TRAINING = (
+    Setting("objective", "Objective", "What it predicts for each impression.", "text", "clicks",
+            choices=("clicks", "watch_time", "conversion"), prominent=True),
+    Setting("metric", "Metric to predict", "Its key; the first metric if left out.", "text"),
+    Setting("click_metric", "Metric of clicks", "For conversion; the first CTR metric if left out.",
+            "text"),
+    Setting("embedding", "Embedding", "The key of one whose vectors it takes as inputs.", "text"),
+    Setting("train_seconds", "Train every", "Seconds between trainings of all layers.",
+            default=86400.0, minimum=10, maximum=1e9),
+    Setting("refresh_seconds", "Refresh upper layers every", "Seconds between trainings of the "
+            "upper layers alone.", default=3600.0, minimum=10, maximum=1e9),
+)
+# fmt: on
 
-class Model(Policy):
+
+class LearnedRanker(Policy):
     """Until it has a network it serves the caller's order, or with no candidates any arm."""
 
+    info = PolicyInfo(
+        label="Learned ranker",
+        description="Ranks by a neural network that is trained on the bucket's own log.",
+        settings=(*TRAINING, EPSILON, EXPLORE_SLOTS, *SLATE_RULES),
+        modes=PER_REQUEST,
+        learns=False,
+        contextual=True,
+        trained=True,
+        online_only="it would have to be trained again and again on the few rows that it matches",
+    )
     rule = rules.highest
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
@@ -120,18 +153,18 @@ class Model(Policy):
         items, score = network.embed(self.table.arms), np.zeros(len(self.table))
         return np.exp([network.rank(items, score, without_note(c), ()) for c in contexts])
 
-    def _deal(
+    def _slate(
         self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
     ) -> Slate:
         record, note = without_note(context), Note(self.network.version if self.network else None)
         if self.follows_clicks:
             stored = islice(seen.clicks, RECENT_CLICKS) if seen and not visit.stranger else ()
             note.recent = list(dict.fromkeys([*reversed(visit.recent), *stored]))[:RECENT_CLICKS]
-        dealer = self._ranked(pool, self._allowed(pool, seen, now), record, note.recent)
-        choices = dealer.deal(count, self.random)
+        builder = self._ranked(pool, self._allowed(pool, seen, now), record, note.recent)
+        choices = builder.fill(count, self.random)
         # Training must see an arm as it was offered, which the stored one may not be.
         scores = pool.standard_scores
-        for place in dealer.taken:
+        for place in builder.taken:
             arm, row = pool.arm(place), pool.rows[place]
             if row == UNKNOWN or arm is not self.table.arms[row]:
                 note.arms[arm.key] = Arm(arm.key, arm.categories, arm.features)
@@ -139,12 +172,12 @@ class Model(Policy):
                 note.scores[arm.key] = round(float(scores[place]), 3)
         return Slate(choices, with_note(record, note))
 
-    def _dealer(self, pool: Pool, free: Mask, context: Context, now: float) -> Dealer:
+    def _builder(self, pool: Pool, free: Mask, context: Context, now: float) -> SlateBuilder:
         return self._ranked(pool, free, without_note(context), ())
 
     def _ranked(
         self, pool: Pool, free: Mask, record: Mapping[str, Any], recent: Sequence[str]
-    ) -> Dealer:
+    ) -> SlateBuilder:
         def shortlist(free: Mask) -> Shortlist:
             places, given = free.nonzero()[0], pool.standard_scores
             if (network := self.network) is None:
@@ -164,7 +197,7 @@ class Model(Policy):
             score = network.rank(items, own, record, recent)
             return Shortlist(places, score, np.zeros(len(places)))
 
-        return Dealer(pool, free, self.rules, shortlist)
+        return SlateBuilder(pool, free, self.rules, shortlist)
 
     def _live_items(self, network: Network) -> tuple[Singles, Ints]:
         """The live arms embedded, and their order for a unit of whom nothing is known."""

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from random import Random
-from typing import Any
 
 import numpy as np
 
-from allocation.base.types import Context, Floats, Ints, Mask, PolicyError, Seen, Slate, Visit
-from allocation.policies.simple import Given
-from allocation.selection import rules
-from allocation.selection.arms import ArmTable, Pool
-from allocation.selection.decks import Shortlist
-from allocation.selection.slates import Dealer, Rules
+from allocation.base.types import Floats, Ints, Mask
+from allocation.selection.arms import Pool
+from allocation.selection.samplers import Shortlist
+from allocation.selection.slates import SlateBuilder, SlateRules
 
 Ranking = Callable[[Mask], Shortlist]
 
@@ -25,7 +22,7 @@ def ranking(places: Ints, score: Floats) -> Ranking:
     return shortlist
 
 
-class Draft(Dealer):
+class TeamDraft(SlateBuilder):
     """In each round a coin says which ranking places its best free candidate first.
 
     `teams` has the ranking, 0 or 1, behind each place. A candidate that both would place next
@@ -35,12 +32,12 @@ class Draft(Dealer):
     """
 
     def __init__(
-        self, pool: Pool, free: Mask, slate_rules: Rules, first: Ranking, second: Ranking
+        self, pool: Pool, free: Mask, slate_rules: SlateRules, first: Ranking, second: Ranking
     ) -> None:
         super().__init__(pool, free, slate_rules, first)
         self.teams: dict[int, int] = {}
         self._owed: int | None = None
-        self._sides = [Dealer(pool, free, slate_rules, side) for side in (first, second)]
+        self._sides = [SlateBuilder(pool, free, slate_rules, side) for side in (first, second)]
         for side in self._sides:
             side.taken = self.taken
 
@@ -77,32 +74,3 @@ class Draft(Dealer):
             return None
         listed = side._remaining()
         return int(listed.places[listed.score.argmax()]) if len(listed.places) else None
-
-
-class Interleave(Given):
-    """Two of the caller's own lists in one slate, each slot labelled with its list."""
-
-    rule = rules.highest
-    reads_lists = True
-
-    def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
-        super().__init__(spec, table, seed)
-        self.names: tuple[str, str] = self.settings["baseline"], self.settings["variant"]
-
-    def _deal(
-        self, count: int, pool: Pool, context: Context, seen: Seen | None, now: float, visit: Visit
-    ) -> Slate:
-        if not visit.lists:
-            return super()._deal(count, pool, context, seen, now, visit)
-        if any(name not in visit.lists for name in self.names):
-            raise PolicyError("lists", "Send lists named {!r} and {!r}.".format(*self.names))
-        free, listed, sides = self._allowed(pool, seen, now), np.zeros(len(pool), bool), []
-        for name in self.names:
-            keys = dict.fromkeys(visit.lists[name])
-            places = np.array([pool.index[key] for key in keys if key in pool.index], np.int64)
-            sides.append(ranking(places, -np.arange(len(places), dtype=float)))
-            listed[places] = True
-        draft = Draft(pool, free & listed, self.rules, *sides)
-        choices = draft.deal(count, self.random)
-        teams = [draft.teams.get(place) for place in draft.taken]
-        return Slate(choices, None, [None if team is None else self.names[team] for team in teams])

@@ -38,19 +38,19 @@ class Shortlist(NamedTuple):
         )
 
 
-class Deck(Protocol):
-    """Cards are numbered as in the shortlist."""
+class Sampler(Protocol):
+    """Candidates are numbered as in the shortlist."""
 
     def chances(self) -> Floats:
-        """Each card's chance of being drawn first."""
+        """Each candidate's chance of being drawn first."""
 
     def draw(self, random: Random) -> int: ...
 
-    def take(self, card: int) -> float:
-        """Remove a card, however it was picked, and return the chance that `draw` gave it."""
+    def take(self, candidate: int) -> float:
+        """Remove a candidate, however it was picked, and return the chance that `draw` gave it."""
 
 
-def deck_of(listed: Shortlist, rule: Rule, new_share: float, slots: int) -> Deck:
+def sampler_of(listed: Shortlist, rule: Rule, new_share: float, slots: int) -> Sampler:
     """New arms compete among themselves for their share, and the others for the rest."""
     if listed.new is None or not 0 < np.count_nonzero(listed.new) < len(listed.new):
         return _by_category(listed, rule, slots)
@@ -58,11 +58,11 @@ def deck_of(listed: Shortlist, rule: Rule, new_share: float, slots: int) -> Deck
     return _Grouped(
         listed.new.astype(np.int64),
         lambda present: both if all(present) else [float(has) for has in present],
-        lambda cards: _by_category(listed.only(cards), rule, slots),
+        lambda candidates: _by_category(listed.only(candidates), rule, slots),
     )
 
 
-def _by_category(listed: Shortlist, rule: Rule, slots: int) -> Deck:
+def _by_category(listed: Shortlist, rule: Rule, slots: int) -> Sampler:
     if listed.category is None or listed.category_scores is None:
         return _plain(listed.score, listed.spread, rule, slots)
     categories, group = np.unique(listed.category, return_inverse=True)
@@ -74,11 +74,13 @@ def _by_category(listed: Shortlist, rule: Rule, slots: int) -> Deck:
         return list(weights.tolist())
 
     return _Grouped(
-        group, shares, lambda cards: _plain(listed.score[cards], listed.spread[cards], rule, slots)
+        group,
+        shares,
+        lambda candidates: _plain(listed.score[candidates], listed.spread[candidates], rule, slots),
     )
 
 
-def _plain(score: Floats, spread: Floats, rule: Rule, slots: int) -> Deck:
+def _plain(score: Floats, spread: Floats, rule: Rule, slots: int) -> Sampler:
     return _Sorted(score) if rule is highest else _Weighted(score, spread, rule, slots)
 
 
@@ -103,10 +105,10 @@ class _Weighted:
         cumulative = self._weigh()
         return int(cumulative.searchsorted((1 - random.random()) * cumulative.item(-1)))
 
-    def take(self, card: int) -> float:
+    def take(self, candidate: int) -> float:
         total = self._weigh().item(-1)
-        chance = self._weights.item(card) / total
-        self._free[card], self._slot, self._cumulative = 0.0, self._slot + 1, None
+        chance = self._weights.item(candidate) / total
+        self._free[candidate], self._slot, self._cumulative = 0.0, self._slot + 1, None
         return chance
 
 
@@ -116,62 +118,62 @@ class _Sorted:
     def __init__(self, score: Floats) -> None:
         depth = -score
         order = depth.argsort()
-        self._cards: list[int] = order.tolist()
+        self._candidates: list[int] = order.tolist()
         self._depths: list[float] = depth[order].tolist()
 
     def chances(self) -> Floats:
-        chances, ties = np.zeros(len(self._cards)), bisect_right(self._depths, self._depths[0])
-        chances[self._cards[:ties]] = 1 / ties
+        chances, ties = np.zeros(len(self._candidates)), bisect_right(self._depths, self._depths[0])
+        chances[self._candidates[:ties]] = 1 / ties
         return chances
 
     def draw(self, random: Random) -> int:
-        return self._cards[int(random.random() * bisect_right(self._depths, self._depths[0]))]
+        return self._candidates[int(random.random() * bisect_right(self._depths, self._depths[0]))]
 
-    def take(self, card: int) -> float:
-        rank, ties = self._cards.index(card), bisect_right(self._depths, self._depths[0])
-        del self._cards[rank], self._depths[rank]
+    def take(self, candidate: int) -> float:
+        rank, ties = self._candidates.index(candidate), bisect_right(self._depths, self._depths[0])
+        del self._candidates[rank], self._depths[rank]
         return 1 / ties if rank < ties else 0.0
 
 
 class _Grouped:
-    """Picks a group, then a card inside it. A group is weighed only once it is needed."""
+    """Picks a group, then a candidate inside it. A group is weighed only once it is needed."""
 
     def __init__(
         self,
         group: Ints,
         shares_of: Callable[[list[bool]], list[float]],
-        deck_for: Callable[[Ints], Deck],
+        sampler_for: Callable[[Ints], Sampler],
     ) -> None:
-        self._group, self._shares_of, self._deck_for = group, shares_of, deck_for
+        self._group, self._shares_of, self._sampler_for = group, shares_of, sampler_for
         self._left: list[int] = np.bincount(group).tolist()
-        self._opened: dict[int, tuple[list[int], Deck]] = {}
+        self._opened: dict[int, tuple[list[int], Sampler]] = {}
 
     @cached_property
     def _shares(self) -> list[float]:
         return self._shares_of([left > 0 for left in self._left])
 
-    def _open(self, number: int) -> tuple[list[int], Deck]:
+    def _open(self, number: int) -> tuple[list[int], Sampler]:
         if number not in self._opened:
-            cards = (self._group == number).nonzero()[0]
-            self._opened[number] = cards.tolist(), self._deck_for(cards)
+            candidates = (self._group == number).nonzero()[0]
+            self._opened[number] = candidates.tolist(), self._sampler_for(candidates)
         return self._opened[number]
 
     def chances(self) -> Floats:
         chances = np.zeros(len(self._group))
         for number, share in enumerate(self._shares):
-            cards, deck = self._open(number)
-            chances[cards] = share * deck.chances()
+            candidates, sampler = self._open(number)
+            chances[candidates] = share * sampler.chances()
         return chances
 
     def draw(self, random: Random) -> int:
         cumulative = list(accumulate(self._shares))
-        cards, deck = self._open(bisect_right(cumulative, random.random() * cumulative[-1]))
-        return cards[deck.draw(random)]
+        candidates, sampler = self._open(bisect_right(cumulative, random.random() * cumulative[-1]))
+        return candidates[sampler.draw(random)]
 
-    def take(self, card: int) -> float:
-        number = self._group.item(card)
-        cards, deck = self._open(number)
-        chance = self._shares[number] * deck.take(bisect_right(cards, card) - 1)
+    def take(self, candidate: int) -> float:
+        number = self._group.item(candidate)
+        candidates, sampler = self._open(number)
+        chance = self._shares[number] * sampler.take(bisect_right(candidates, candidate) - 1)
         self._left[number] -= 1
         if not self._left[number]:
             del self._shares
