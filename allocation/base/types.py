@@ -7,6 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from manyarms_sdk.errors import Refused
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -14,16 +16,8 @@ Mask = NDArray[np.bool_]
 Context = Mapping[str, Any] | Sequence[float] | Floats | None
 
 
-class PolicyError(ValueError):
+class PolicyError(Refused, ValueError):
     """A setting or an input that a policy cannot use. `field` names it."""
-
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(field, message)
-        self.field = field
-        self.message = message
-
-    def __str__(self) -> str:
-        return f"{self.field}: {self.message}"
 
 
 class Arm(msgspec.Struct, omit_defaults=True, gc=False):

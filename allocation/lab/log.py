@@ -15,6 +15,7 @@ from allocation.base.feedback import MAX_POSITION, MAX_TIME, check_length, colum
 from allocation.base.types import Arm, Floats, Ints, Mask, PolicyError
 from allocation.lab.spans import Spans
 from allocation.selection.arms import as_arm
+from manyarms_sdk.errors import Refused
 
 MAX_ARMS, MAX_REWARD = 100_000, 1e15
 ROWS_AT_ONCE = 100_000
@@ -22,8 +23,11 @@ ROWS_AT_ONCE = 100_000
 _BINS = 32
 
 
-class LabError(ValueError):
+class LabError(Refused, ValueError):
     """The lab cannot do this with the log or the settings given. The message is for the user."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("", message)
 
 
 class Rows(NamedTuple):

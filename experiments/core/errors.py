@@ -1,23 +1,15 @@
-"""Why a change is refused, in terms of the request's own fields."""
+"""The site's refusals, and the checks of input that services share."""
 
 from typing import TypeVar
 
 import msgspec
 
-from manyarms_sdk.decoding import Invalid, decode
+from manyarms_sdk.decoding import decode
+from manyarms_sdk.errors import Refused
+
+__all__ = ["Conflict", "NeedsRestart", "Refused", "parse", "require_distinct"]
 
 T = TypeVar("T")
-
-
-class Refused(Exception):
-    """`field` is a path such as `buckets[1].policy.floor`."""
-
-    status = 400
-
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(f"{field}: {message}" if field else message)
-        self.field = field
-        self.message = message
 
 
 class Conflict(Refused):
@@ -34,8 +26,6 @@ def parse(data: object, kind: type[T]) -> T:
     """JSON, as bytes or as plain values, checked against `kind` and safe to store."""
     try:
         return decode(data if isinstance(data, bytes) else msgspec.json.encode(data), kind)
-    except Invalid as error:
-        raise Refused(error.field, error.message) from None
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise Refused("body", f"It must be JSON ({error}).") from None
 

@@ -9,6 +9,8 @@ from typing import Literal, TypeAlias
 
 import polars as pl
 
+from manyarms_sdk.errors import Refused
+
 Kind: TypeAlias = Literal["text", "number", "flag", "time", "list", "auto"]
 Rows: TypeAlias = Sequence[Sequence[str]]
 
@@ -18,8 +20,11 @@ HEADER_SEARCH_ROWS = 50
 NAMES_SHOWN = 30
 
 
-class FileError(ValueError):
+class FileError(Refused, ValueError):
     """The file cannot be read as asked. The message is for the user, in plain text."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("", message)
 
 
 class BadValue(Exception):

@@ -13,7 +13,7 @@ from allocation.base.feedback import MAX_POSITION
 from allocation.lab import LabError, Log, Rows
 from allocation.lab.replaying import Progress
 from allocation.lab.settings import grid
-from experiments.files import ROW, Column, FileError, Table
+from experiments.files import ROW, Column, Table
 from experiments.files.columns import fold, quoted
 from experiments.lab import vowpal
 from experiments.lab.options import FileReplay
@@ -29,17 +29,14 @@ OPEN_BANDIT = {
 
 def read_log(source: Any, options: FileReplay, progress: Progress, **naming: Any) -> Log:
     """`source` and `naming` are as `Table` takes them."""
-    try:
-        table = Table(
-            source, options.encoding, options.timezone, options.decimal, options.sheet, **naming
-        )
-        if options.arm is None and options.click is None:
-            if vowpal.looks_like(table):
-                return vowpal.read(table, progress)
-            options = _as_open_bandit(table, options)
-        return _read_table(table, options, progress)
-    except FileError as error:
-        raise LabError(str(error)) from None
+    table = Table(
+        source, options.encoding, options.timezone, options.decimal, options.sheet, **naming
+    )
+    if options.arm is None and options.click is None:
+        if vowpal.looks_like(table):
+            return vowpal.read(table, progress)
+        options = _as_open_bandit(table, options)
+    return _read_table(table, options, progress)
 
 
 def _as_open_bandit(table: Table, options: FileReplay) -> FileReplay:

@@ -15,7 +15,7 @@ from experiments.core import jobs
 from experiments.core.jobs import Cancelled, Progress
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay, SimulationSpec, Tuning
-from experiments.lab.services import PART, Replayed, arms_of, refusing
+from experiments.lab.services import PART, Replayed, arms_of
 from experiments.lab.sources import log_of
 from experiments.models import Job
 from experiments.services.uploads import MAX_UNPACKED_BYTES
@@ -27,8 +27,7 @@ def run_simulation(job: Job, progress: Progress) -> Simulation:
     spec = msgspec.convert(job.params["options"], SimulationSpec)
     assert spec.world is not None
     sizes = {"rounds": spec.rounds, "runs": spec.runs, "batch": spec.batch, "seed": spec.seed}
-    with refusing(""):
-        return simulate(spec.world, spec.policies, **sizes, progress=progress)
+    return simulate(spec.world, spec.policies, **sizes, progress=progress)
 
 
 def run_replay(job: Job, progress: Progress) -> Replayed:
@@ -50,11 +49,10 @@ def run_replay(job: Job, progress: Progress) -> Replayed:
         lambda: sum(helpers.filter(state=Job.State.RUNNING).values_list("progress", flat=True))
     )
     try:
-        with refusing(""):
-            log = _log(job, lambda share: report())
-            reports.append(_replay(job, log, shares[0], report))
-            for part, share in reversed(list(zip(parts, shares[1:], strict=True))):
-                reports.append(_outcome_of(part, report) or _replay(job, log, share, report))
+        log = _log(job, lambda share: report())
+        reports.append(_replay(job, log, shares[0], report))
+        for part, share in reversed(list(zip(parts, shares[1:], strict=True))):
+            reports.append(_outcome_of(part, report) or _replay(job, log, share, report))
     finally:
         helpers.delete()
     return Replayed(joined(specs, reports), [] if job.experiment else arms_of(log))
@@ -87,10 +85,7 @@ def run_part(part: Job, progress: Progress) -> Report:
     if job is None:
         jobs.job_cancel(part)
         raise Cancelled
-    with refusing(""):
-        return _replay(
-            job, _log(job, lambda share: progress(0.0)), part.params["policies"], progress
-        )
+    return _replay(job, _log(job, lambda share: progress(0.0)), part.params["policies"], progress)
 
 
 def _options(job: Job) -> Tuning:

@@ -20,7 +20,7 @@ def exclusion_add(*, project: Project, spec: ExclusionSpec, actor: Actor) -> Exc
         compile_rule(spec.rule)
         unit = "" if spec.unit is None else normalise_unit(spec.unit)
     except RuleError as error:
-        raise Refused(error.path.replace("targeting", "rule", 1), error.message) from None
+        raise Refused(error.field.replace("targeting", "rule", 1), error.message) from None
     except ValueError as error:
         raise Refused("unit", str(error)) from None
     exclusion = Exclusion.objects.create(

@@ -22,7 +22,7 @@ from experiments.services.ranker_targets import check_rankers
 from experiments.services.specs import MAX_ARMS, YEAR, ExperimentSpec
 from experiments.services.stages import stages_of
 from experiments.services.upsert import keys_of
-from manyarms_sdk.targeting import RuleError, compile_rule
+from manyarms_sdk.targeting import compile_rule
 
 KEY = re.compile(r"\w[\w.:-]*")
 PARTS = ("arms", "buckets", "metrics", "layer")
@@ -150,10 +150,7 @@ def _check_settings(spec: ExperimentSpec) -> None:
     if spec.local and (spec.ends_at or spec.max_duration):
         message = "SDKs cannot tell new units from enrolled ones, so a local test cannot have one."
         raise Refused("ends_at" if spec.ends_at else "max_duration", message)
-    try:
-        compile_rule(spec.targeting)
-    except RuleError as error:
-        raise Refused(error.path, error.message) from None
+    compile_rule(spec.targeting)
 
 
 def experiment_clone(*, experiment: Experiment, key: str, actor: Actor) -> Experiment:

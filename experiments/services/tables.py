@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from experiments.core.errors import Refused
-from experiments.files import FileError, Table
+from experiments.files import Table
 from experiments.models import Job
 from experiments.services.file_options import FileSpec
 from experiments.services.uploads import MAX_UNPACKED_BYTES
@@ -20,7 +19,4 @@ def table_of(source: Path | io.BytesIO, spec: FileSpec, **more: Any) -> Table:
 @contextmanager
 def uploaded(job: Job, spec: FileSpec) -> Iterator[Table]:
     source = io.BytesIO(job.upload.data)
-    try:
-        yield table_of(source, spec, name=job.upload.name, max_bytes=MAX_UNPACKED_BYTES)
-    except FileError as error:
-        raise Refused("", str(error)) from None
+    yield table_of(source, spec, name=job.upload.name, max_bytes=MAX_UNPACKED_BYTES)

@@ -15,7 +15,7 @@ from experiments.serving.routes import Route, route_of
 from experiments.serving.snapshot import ConfigSnapshot
 from experiments.serving.watcher import Watcher
 from manyarms_sdk import limits
-from manyarms_sdk.decoding import Invalid
+from manyarms_sdk.errors import Refused
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ def _wrong_method(right: str) -> Refusal:
 def _as_refusal(error: Exception, path: str) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    if isinstance(error, Invalid):
-        return Refusal(400, error.field, error.message)
+    if isinstance(error, Refused):
+        return Refusal(error.status, error.field, error.message)
     logger.error("A request to %r failed", path, exc_info=error)
     return Refusal(500, "", "The request failed. The server's log has the cause.")

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Raw
 
-from allocation import Choice, Policy, PolicyError, Slate
+from allocation import Choice, Policy, Slate
 from allocation.base.types import Visit
 from allocation.features.encoding import UNIT_CTR
 from allocation.ranking import notes
@@ -20,7 +20,7 @@ from experiments.serving.decision_log import (
 )
 from experiments.serving.enrolling import Answer
 from experiments.serving.group_commit import GroupCommit
-from experiments.serving.http import Refusal, encode
+from experiments.serving.http import encode
 from experiments.serving.offers import Offer
 from experiments.serving.snapshot import Served
 from experiments.serving.user_history import UserHistory, read_user_histories
@@ -45,14 +45,6 @@ class Decisions:
             # Policies learn from their notes in the log, so a caller must not put one there.
             for name in (notes.KEY, UNIT_CTR):
                 request.context.pop(name, None)
-        try:
-            return await self._decide(served, request, answer, trusted)
-        except PolicyError as error:
-            raise Refusal(400, error.field, error.message) from None
-
-    async def _decide(
-        self, served: Served, request: wire.DecideRequest, answer: Answer, trusted: bool
-    ) -> wire.Decision:
         assignment, logged_bucket = answer
         bucket = None if logged_bucket is None else assignment.bucket
         # An override or a rollout can name one arm, which then leads the slate.

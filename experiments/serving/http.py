@@ -9,6 +9,7 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from manyarms_sdk import wire
+from manyarms_sdk.errors import Refused
 
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
@@ -27,14 +28,12 @@ class HttpReply(Struct, gc=False):
     headers: Headers = JSON
 
 
-class Refusal(Exception):
-    """An error reply. `field` is the part of the request that is at fault, if any is."""
+class Refusal(Refused):
+    """A refusal with any status, and the headers that go with it."""
 
     def __init__(self, status: int, field: str, message: str, headers: Headers = ()) -> None:
-        super().__init__(f"{field}: {message}" if field else message)
+        super().__init__(field, message)
         self.status = status
-        self.field = field
-        self.message = message
         self.headers = headers
 
     def as_problem(self) -> HttpReply:

@@ -11,7 +11,8 @@ from experiments.logs import decision_ids
 from experiments.serving.http import encode
 from experiments.serving.snapshot import ServedProject
 from manyarms_sdk import limits, wire
-from manyarms_sdk.decoding import Batch, Invalid
+from manyarms_sdk.decoding import Batch
+from manyarms_sdk.errors import Refused
 
 COLUMNS: Final = (
     "project_id, at, experiment_id, unit, name, id, value, "
@@ -48,7 +49,7 @@ def intake_of(
                 experiment_id = known[event.experiment]
             else:
                 experiment_id = known[event.experiment] = _named_by(event, project)
-        except Invalid as error:
+        except Refused as error:
             batch.rejected.append(wire.Rejection(index, str(error)))
         else:
             events.append(event)
@@ -65,16 +66,16 @@ def intake_of(
 
 def _named_by(event: wire.Event, project: ServedProject) -> int:
     if (served := project.experiments.get(event.experiment or "")) is None:
-        raise Invalid("experiment", f"there is no live experiment {event.experiment!r}")
+        raise Refused("experiment", f"there is no live experiment {event.experiment!r}")
     return served.id
 
 
 def _decided_by(event: wire.Event, decision_id: str, project: ServedProject) -> int:
     decided = project.by_id.get(decision_ids.experiment_of(decision_id) or 0)
     if decided is None or decided.sticky:
-        raise Invalid("decision_id", "is not the id of one of this project's decisions")
+        raise Refused("decision_id", "is not the id of one of this project's decisions")
     if event.experiment is not None and _named_by(event, project) != decided.id:
-        raise Invalid("decision_id", f"belongs to the experiment {decided.key!r}")
+        raise Refused("decision_id", f"belongs to the experiment {decided.key!r}")
     return decided.id
 
 

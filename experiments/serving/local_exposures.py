@@ -12,7 +12,8 @@ from experiments.serving.exposure_log import ExposureRow
 from experiments.serving.http import encode
 from experiments.serving.snapshot import Served, ServedProject
 from manyarms_sdk import wire
-from manyarms_sdk.decoding import Batch, Invalid
+from manyarms_sdk.decoding import Batch
+from manyarms_sdk.errors import Refused
 
 
 class ReportedExposure(Struct, gc=False):
@@ -55,7 +56,7 @@ def reports_of(batch: Batch[wire.Exposure], project: ServedProject) -> list[Repo
         try:
             served = project.experiments.get(exposure.experiment)
             if served is None or not served.local:
-                raise Invalid("experiment", f"there is no local experiment {exposure.experiment!r}")
+                raise Refused("experiment", f"there is no local experiment {exposure.experiment!r}")
             held_out = exposure.reason == "holdout"
             if not held_out:
                 reports.append(ReportedExposure(at, _checked(exposure, served)))
@@ -63,8 +64,8 @@ def reports_of(batch: Batch[wire.Exposure], project: ServedProject) -> list[Repo
                 row = holdout_row(holdout, served.project_id, exposure.unit)
                 reports.append(ReportedExposure(at, row, counted=held_out))
             elif held_out:
-                raise Invalid("reason", "the project has no running holdout")
-        except Invalid as error:
+                raise Refused("reason", "the project has no running holdout")
+        except Refused as error:
             batch.rejected.append(wire.Rejection(index, str(error)))
     return reports
 
@@ -72,12 +73,12 @@ def reports_of(batch: Batch[wire.Exposure], project: ServedProject) -> list[Repo
 def _checked(exposure: wire.Exposure, served: Served) -> ExposureRow:
     epoch = served.epochs.get(exposure.epoch)
     if epoch is None:
-        raise Invalid("epoch", "is not one of this experiment's")
+        raise Refused("epoch", "is not one of this experiment's")
     if epoch.in_rollout != (exposure.reason == "rollout"):
-        raise Invalid("reason", "does not match the epoch")
+        raise Refused("reason", "does not match the epoch")
     bucket = epoch.buckets.get(exposure.bucket or "")
     if bucket is None:
-        raise Invalid("bucket", "is not one of this epoch's")
+        raise Refused("bucket", "is not one of this epoch's")
     arm = exposure.arm or ""
     probability = (bucket["weights"] or {}).get(arm)
     key = bucket["key"]
@@ -86,7 +87,7 @@ def _checked(exposure: wire.Exposure, served: Served) -> ExposureRow:
         if epoch.rolled_out_arm and any(arm == known.key for known in served.plan.config.arms):
             probability = 1.0
     if not probability:
-        raise Invalid("arm", "is not one that this bucket serves")
+        raise Refused("arm", "is not one that this bucket serves")
     return ExposureRow(exposure.unit, epoch.phase_id, None, exposure.epoch, key, arm, probability)
 
 

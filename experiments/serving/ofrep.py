@@ -8,6 +8,7 @@ from msgspec import Struct
 from experiments.serving.handlers import Handlers, Request
 from experiments.serving.http import JSON, HttpReply, Refusal, encode, with_etag
 from manyarms_sdk import decoding, wire
+from manyarms_sdk.errors import Refused
 
 FLAGS: Final = "/ofrep/v1/evaluate/flags"
 
@@ -100,7 +101,7 @@ def _visitor(body: bytes) -> wire.AssignmentsRequest:
         raise Refusal(400, "context.targetingKey", _MISSING)
     try:
         return decoding.decode_assignments(encode({"unit": unit, "attributes": context}))
-    except decoding.Invalid as error:
+    except Refused as error:
         field = "context.targetingKey" if error.field == "unit" else "context"
         raise Refusal(400, field, error.message) from None
 

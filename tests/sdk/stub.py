@@ -11,6 +11,7 @@ from zlib import crc32
 import msgspec
 
 from manyarms_sdk import decoding, wire
+from manyarms_sdk.errors import Refused
 
 
 class Stub(ThreadingHTTPServer):
@@ -107,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b" ")
         try:
             reply = msgspec.json.encode(stub.answer(route, body))
-        except decoding.Invalid as error:
+        except Refused as error:
             return self.reply(route, 422, str(error).encode())
         if fault == "lose":
             self.close_connection = True

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from manyarms_sdk import limits, wire
 from manyarms_sdk.decoding import (
-    Invalid,
     decode_alias,
     decode_assign,
     decode_assignments,
@@ -18,6 +17,7 @@ from manyarms_sdk.decoding import (
     decode_events,
     decode_exposures,
 )
+from manyarms_sdk.errors import Refused
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 CLICK = {"name": "click", "unit": "u"}
@@ -66,7 +66,7 @@ def test_whole_numbers_become_text_wherever_an_id_is_expected():
     ],
 )
 def test_a_refusal_names_the_field(change, field):
-    with pytest.raises(Invalid) as refusal:
+    with pytest.raises(Refused) as refusal:
         decode_decide(body(**{"experiment": "e", "unit": "u", **change}))
     assert refusal.value.field == field
 
@@ -118,7 +118,7 @@ def test_one_bad_event_in_500_is_named_and_the_rest_are_kept(bad, field):
     ids=range(9),
 )
 def test_an_unreadable_batch_is_refused_whole(raw):
-    with pytest.raises(Invalid):
+    with pytest.raises(Refused):
         decode_events(raw, NOW)
 
 
@@ -141,7 +141,7 @@ def test_any_event_is_kept_or_rejected_and_never_harms_its_neighbour(change):
     batch = decode_events(body(events=[CLICK, CLICK | change]), NOW)
     assert batch.indexes[0] == 0
     assert len(batch.rows) + len(batch.rejected) == 2
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(Refused):
         decode_decide(body(experiment="e", unit="u", context=change))
 
 

@@ -121,4 +121,4 @@ def negated(times):
 def test_a_bad_rule_is_refused_with_its_path(rule, path):
     with pytest.raises(RuleError) as refusal:
         compile_rule(rule)
-    assert refusal.value.path == path
+    assert refusal.value.field == path

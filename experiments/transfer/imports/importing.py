@@ -8,7 +8,7 @@ from msgspec import Struct
 from experiments.core import sql
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Conflict, Refused, parse
-from experiments.files import Column, FileError, Table
+from experiments.files import Column, Table
 from experiments.files.analysis import parse_split
 from experiments.models import Experiment, ImportedFile, Project
 from experiments.rollup.series import rebuild
@@ -44,15 +44,12 @@ def import_file(
         split = parse_split(spec.split) if spec.split else {}
     except ValueError as error:
         raise Refused("split", str(error)) from None
-    try:
-        with transaction.atomic():
-            digest = table.digest()
-            rows = stage(table, spec, digest, lambda share: progress(share * READING_SHARE))
-            imported = _store(project, table, spec, split, digest, rows, actor)
-            progress(1.0)
-            sql.execute("DROP TABLE staged")
-    except FileError as error:
-        raise Refused("", str(error)) from None
+    with transaction.atomic():
+        digest = table.digest()
+        rows = stage(table, spec, digest, lambda share: progress(share * READING_SHARE))
+        imported = _store(project, table, spec, split, digest, rows, actor)
+        progress(1.0)
+        sql.execute("DROP TABLE staged")
     return imported
 
 
@@ -99,12 +96,7 @@ def import_items(
     *, project: Project, table: Table, key: str, category: str, actor: Actor
 ) -> list[str]:
     """Add a file's items to the project, and return their keys. An item may have several rows."""
-    try:
-        frame = table.read(
-            {"key": Column(key), "categories": Column(category, "list", required=False)}
-        )
-    except FileError as error:
-        raise Refused("", str(error)) from None
+    frame = table.read({"key": Column(key), "categories": Column(category, "list", required=False)})
     merged: dict[str, dict[str, None]] = {}
     for item, categories in frame.select("key", "categories").iter_rows():
         merged.setdefault(item, {}).update(dict.fromkeys(categories or ()))

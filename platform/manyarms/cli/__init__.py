@@ -28,6 +28,18 @@ class ModuleCommands(click.Group):
             return command
         return None
 
+    def invoke(self, ctx: click.Context) -> object:
+        """Report any command's bad input as a message, with no traceback."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Only now, since `--help` and several commands need none of the SDK.
+            from manyarms_sdk.errors import Refused
+
+            if isinstance(error, Refused):
+                raise click.ClickException(str(error)) from None
+            raise
+
 
 @click.group(cls=ModuleCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="manyarms", prog_name="manyarms")

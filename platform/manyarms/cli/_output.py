@@ -8,14 +8,12 @@ import click
 
 @contextmanager
 def working() -> Iterator[Callable[[str], Callable[[float], None]]]:
-    """Gives a way to add progress bars, and reports the lab's refusals as messages."""
+    """Gives a way to add progress bars."""
     from manyarms.runtime import limit_threads
 
     limit_threads()
     from rich.console import Console
     from rich.progress import Progress
-
-    from allocation.lab import LabError
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
@@ -24,10 +22,7 @@ def working() -> Iterator[Callable[[str], Callable[[float], None]]]:
             task = bars.add_task(title, total=1)
             return lambda share: bars.update(task, completed=share)
 
-        try:
-            yield bar
-        except LabError as error:
-            raise click.ClickException(str(error)) from None
+        yield bar
 
 
 def print_json(result: object) -> None:

@@ -1,7 +1,5 @@
 """For commands that change or read one project."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -22,18 +20,3 @@ def project_named(key: str | None) -> "Project":
         message = f"There is no project {key!r}. The projects are: {known or 'none yet'}."
         raise click.BadParameter(message, param_hint="--project")
     return project
-
-
-@contextmanager
-def refusals() -> Iterator[None]:
-    """Report a refusal or a bad file as a message, with no traceback."""
-    try:
-        yield
-    except Exception as error:
-        # Only now: the file reader brings Polars, which most commands can start without.
-        from experiments.core.errors import Refused
-        from experiments.files import FileError
-
-        if isinstance(error, Refused | FileError):
-            raise click.ClickException(str(error)) from None
-        raise

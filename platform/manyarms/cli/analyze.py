@@ -80,7 +80,7 @@ def command(
     **options: Any,
 ) -> None:
     """Analyse a finished test in a CSV, TSV, Parquet, JSON Lines or xlsx file."""
-    from experiments.files import FileError, Table
+    from experiments.files import Table
     from experiments.files.analysis import analyze, parse_split
 
     if plot and plot.suffix.lower() not in PLOT_FORMATS:
@@ -91,10 +91,7 @@ def command(
         raise click.BadParameter(str(error), param_hint="--split") from None
     reading = {name: options.pop(name) for name in ("encoding", "decimal", "sheet")}
     alpha = round(1 - confidence / 100, 10)
-    try:
-        analysis = analyze(Table(file, **reading), split=shares, alpha=alpha, **options)
-    except FileError as error:
-        raise click.ClickException(str(error)) from None
+    analysis = analyze(Table(file, **reading), split=shares, alpha=alpha, **options)
 
     if as_json:
         click.echo(json.dumps(analysis.as_json(), indent=2, allow_nan=False))

@@ -6,7 +6,7 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._options import FILE
-from manyarms.cli._project import project_named, project_option, refusals
+from manyarms.cli._project import project_named, project_option
 from manyarms_sdk.limits import MAX_BODY_BYTES
 
 
@@ -27,10 +27,9 @@ def command(file: Path, dry_run: bool, encoding: str, project: str | None) -> No
         data = {"experiments": data}
     elif isinstance(data, dict) and "key" in data:
         data = {"experiments": [data]}
-    with refusals():
-        document = parse(data, Document)
-        document.dry_run |= dry_run
-        applied = apply(project=project_named(project), document=document, actor=COMMAND_LINE)
+    document = parse(data, Document)
+    document.dry_run |= dry_run
+    applied = apply(project=project_named(project), document=document, actor=COMMAND_LINE)
     for one in applied:
         click.echo(f"{one.key}: {one.outcome}, {one.state}")
     if document.dry_run:

@@ -7,7 +7,7 @@ import click
 from manyarms.cli._database import data_dir_option, uses_database
 from manyarms.cli._lab import experiment_named
 from manyarms.cli._output import print_json, print_table, working
-from manyarms.cli._project import project_option, refusals
+from manyarms.cli._project import project_option
 
 
 @click.group("archive")
@@ -59,7 +59,7 @@ def run() -> None:
     from experiments.archive import retention
     from experiments.logs import partitions
 
-    with refusals(), working() as bar:
+    with working() as bar:
         partitions.make_ahead(timezone.now())
         moved = retention.run(bar("Archiving"))
     click.echo(f"Archived: events {moved['event']:,}, decisions {moved['decision']:,}.")
@@ -71,7 +71,7 @@ def run() -> None:
 @data_dir_option
 def restore(experiment: str, project: str | None) -> None:
     """Bring an experiment's logs back into the database, for 30 days."""
-    with experiment_named(experiment, project) as found, refusals(), working() as bar:
+    with experiment_named(experiment, project) as found, working() as bar:
         from experiments.archive.restoring import bring_back
         from experiments.core.audit import COMMAND_LINE
 
@@ -85,7 +85,7 @@ def verify() -> None:
     """Read every file, and check it against its checksum."""
     from experiments.archive import files
 
-    with refusals(), working() as bar:
+    with working() as bar:
         count, problems = files.verify(bar("Reading"))
     if problems:
         raise click.ClickException("\n".join(problems))
@@ -100,9 +100,8 @@ def forget(paths: tuple[str, ...]) -> None:
     """Give up missing or damaged files, so that erasures can finish. Results stay."""
     from experiments.archive import files
 
-    with refusals():
-        for path in paths:
-            click.echo(f"Forgot {path}. Rows lost: {files.forget(path).rows:,}.")
+    for path in paths:
+        click.echo(f"Forgot {path}. Rows lost: {files.forget(path).rows:,}.")
 
 
 @command.command("take-over")
@@ -113,8 +112,7 @@ def take_over(files_lost: bool) -> None:
     """Make this site, after a restore, the only one that may change the archive."""
     from experiments.archive import files
 
-    with refusals():
-        files.take_over(files_lost=files_lost)
+    files.take_over(files_lost=files_lost)
     click.echo("The archive is now this site's. Check it with `manyarms archive verify`.")
 
 

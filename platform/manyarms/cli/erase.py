@@ -2,7 +2,7 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._output import working
-from manyarms.cli._project import project_named, project_option, refusals
+from manyarms.cli._project import project_named, project_option
 
 
 @click.command("erase")
@@ -16,7 +16,7 @@ def command(unit: str, project: str | None) -> None:
     from experiments.core.audit import COMMAND_LINE
 
     owner = project_named(project)
-    with refusals(), working() as bar:
+    with working() as bar:
         removed = unit_erase(project=owner, unit=unit, actor=COMMAND_LINE, progress=bar("Erasing"))
     counts = ", ".join(f"{name} {count:,}" for name, count in removed.items())
     click.echo(f"Erased from {owner.key}: {counts}.")

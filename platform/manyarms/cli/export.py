@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from manyarms.cli._database import uses_database
-from manyarms.cli._project import project_named, project_option, refusals
+from manyarms.cli._project import project_named, project_option
 
 if TYPE_CHECKING:
     from experiments.models import Experiment
@@ -29,7 +29,7 @@ def command(experiment: str, table: str, file: Path, project: str | None) -> Non
     if found is None:
         raise click.BadParameter(f"There is no experiment {experiment!r}.", param_hint="EXPERIMENT")
     bar = Progress(SpinnerColumn(), FileSizeColumn(), console=Console(stderr=True))
-    with refusals(), bar:
+    with bar:
         task, chunks = bar.add_task("", total=None), _chunks(found, table, file)
         try:
             with file.open("xb") as output:

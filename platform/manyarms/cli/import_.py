@@ -7,7 +7,7 @@ import click
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
 from manyarms.cli._options import FILE, reading_options
-from manyarms.cli._project import project_named, project_option, refusals
+from manyarms.cli._project import project_named, project_option
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -70,7 +70,7 @@ def command(
         raise click.UsageError("--items, --item-key and --category go together.")
     owner = project_named(project)
     who: dict[str, Any] = {"project": owner, "actor": COMMAND_LINE}
-    with refusals(), Progress(console=Console(stderr=True)) as bars:
+    with Progress(console=Console(stderr=True)) as bars:
         spec = parse(options, ImportSpec)
         table = table_of(file, spec, name=file.name)
         storing, measuring = bars.add_task("Storing", total=1), bars.add_task("Measuring", total=1)

@@ -6,7 +6,7 @@ import click
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
 from manyarms.cli._options import FILE, reading_options
-from manyarms.cli._project import project_named, project_option, refusals
+from manyarms.cli._project import project_named, project_option
 
 
 @click.command("items", cls=ListsContext)
@@ -39,7 +39,7 @@ def command(file: Path, project: str | None, **options: Any) -> None:
     from experiments.transfer.items import load_items
 
     owner = project_named(project)
-    with refusals(), Progress(console=Console(stderr=True)) as bars:
+    with Progress(console=Console(stderr=True)) as bars:
         spec, bar = parse(options, ItemsFile), bars.add_task("Storing", total=1)
         done = load_items(
             project=owner,

@@ -8,7 +8,7 @@ from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
 from manyarms.cli._options import FILE, reading_options
 from manyarms.cli._output import print_json, print_table, working
-from manyarms.cli._project import project_named, refusals
+from manyarms.cli._project import project_named
 
 if TYPE_CHECKING:
     from allocation.lab import Estimate, Log, Report
@@ -92,7 +92,7 @@ def _make_draft(
 ) -> None:
     from manyarms.runtime import database_ready
 
-    with database_ready(), refusals():
+    with database_ready():
         from experiments.core.audit import COMMAND_LINE
         from experiments.lab.options import DraftSpec
         from experiments.lab.services import Replayed, arms_of, draft_of

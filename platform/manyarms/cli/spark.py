@@ -11,7 +11,7 @@ from manyarms.cli import _lab
 from manyarms.cli._database import data_dir_option
 from manyarms.cli._options import together
 from manyarms.cli._output import working
-from manyarms.cli._project import project_option, refusals
+from manyarms.cli._project import project_option
 from manyarms.cli.replay import present
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def _cluster(master: str, conf: tuple[str, ...], work_dir: Path | None) -> Itera
 
     settings = {key: value for key, _, value in (setting.partition("=") for setting in conf)}
     try:
-        with refusals(), session(master, settings) as spark, workspace(spark, work_dir) as space:
+        with session(master, settings) as spark, workspace(spark, work_dir) as space:
             yield space
     except (PySparkException, Py4JError) as error:
         no_java = "JAVA_GATEWAY_EXITED" in str(error)

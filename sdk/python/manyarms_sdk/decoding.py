@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from manyarms_sdk import limits, wire
+from manyarms_sdk.errors import Refused
 from manyarms_sdk.hashing import normalise_unit
 
 T = TypeVar("T")
@@ -20,15 +21,6 @@ _MALFORMED: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _TOO_DEEP: Final = f"may be nested at most {limits.MAX_NESTING} deep"
 # JSON has no other way to spell a NUL, so one search clears nearly every body.
 _NUL: Final = b"\\u0000"
-
-
-class Invalid(Exception):
-    """`field` is a path such as ``candidates[3].key``, or ``body`` for the whole request."""
-
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(f"{field}: {message}")
-        self.field = field
-        self.message = message
 
 
 class Batch(Struct, Generic[Row]):
@@ -102,7 +94,7 @@ def decode_alias(body: bytes) -> wire.AliasRequest:
 
 
 def decode_events(body: bytes, now: datetime) -> Batch[wire.Event]:
-    """Raises `Invalid` only when the batch as a whole is unreadable."""
+    """Raises `Refused` only when the batch as a whole is unreadable."""
     return _events.read(body, now)
 
 
@@ -142,7 +134,7 @@ def _id(field: str, value: object) -> str:
     try:
         return normalise_unit(value)
     except ValueError as error:
-        raise Invalid(field, str(error)) from None
+        raise Refused(field, str(error)) from None
 
 
 def _ids(field: str, values: list[str]) -> list[str]:
@@ -151,7 +143,7 @@ def _ids(field: str, values: list[str]) -> list[str]:
 
 def _check_nesting(field: str, value: dict[str, Any] | list[Any] | None, depth: int = 1) -> None:
     if depth > limits.MAX_NESTING:
-        raise Invalid(field, _TOO_DEEP)
+        raise Refused(field, _TOO_DEEP)
     members: Iterable[Any] = value.values() if isinstance(value, dict) else value or ()
     if not _CONTAINERS.isdisjoint(map(type, members)):
         for member in members:
@@ -161,9 +153,9 @@ def _check_nesting(field: str, value: dict[str, Any] | list[Any] | None, depth: 
 
 def _refuse_nul(value: object, path: str, depth: int) -> None:
     if depth > 2 * limits.MAX_NESTING:
-        raise Invalid(path, _TOO_DEEP)
+        raise Refused(path, _TOO_DEEP)
     if isinstance(value, str) and "\0" in value:
-        raise Invalid(path, "must not contain a NUL character")
+        raise Refused(path, "must not contain a NUL character")
     if isinstance(value, list):
         for index, member in enumerate(value):
             _refuse_nul(member, f"{path}[{index}]", depth + 1)
@@ -174,19 +166,19 @@ def _refuse_nul(value: object, path: str, depth: int) -> None:
             _refuse_nul(member, f"{path}.{shown}" if path else shown, depth + 1)
 
 
-def _explain(error: Exception, whole: str) -> Invalid:
+def _explain(error: Exception, whole: str) -> Refused:
     if isinstance(error, RecursionError):
-        return Invalid(whole, _TOO_DEEP)
+        return Refused(whole, _TOO_DEEP)
     if isinstance(error, UnicodeDecodeError):
-        return Invalid(whole, "must be UTF-8")
+        return Refused(whole, "must be UTF-8")
     if not isinstance(error, msgspec.ValidationError):
-        return Invalid(whole, f"must be JSON, without NaN, Infinity or lone surrogates ({error})")
+        return Refused(whole, f"must be JSON, without NaN, Infinity or lone surrogates ({error})")
     message, _, place = str(error)[:1000].partition(" - at `$")
     path = place.rstrip("`")
     if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", message):
         path = f"{path}.{named[2]}"
         message = "is required" if named[1] == "missing required" else "is not a known field"
-    return Invalid(path.lstrip(".") or whole, message.replace("`", ""))
+    return Refused(path.lstrip(".") or whole, message.replace("`", ""))
 
 
 def _moment(field: str, time: datetime | float, shift: timedelta) -> datetime:
@@ -195,7 +187,7 @@ def _moment(field: str, time: datetime | float, shift: timedelta) -> datetime:
         at = time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)
         return at.astimezone(UTC) + shift
     except (OverflowError, OSError, ValueError):
-        raise Invalid(field, "must be an RFC 3339 time, or seconds (not ms) since 1970") from None
+        raise Refused(field, "must be an RFC 3339 time, or seconds (not ms) since 1970") from None
 
 
 class _BatchReader(Generic[Row]):
@@ -226,8 +218,8 @@ class _BatchReader(Generic[Row]):
                 at = now if row.at is None else _moment("at", row.at, shift)
                 if not earliest <= at <= latest:
                     days = limits.MAX_TIME_AHEAD.days
-                    raise Invalid("at", f"must be between {earliest.year} and {days} days from now")
-            except Invalid as error:
+                    raise Refused("at", f"must be between {earliest.year} and {days} days from now")
+            except Refused as error:
                 batch.rejected.append(wire.Rejection(index, str(error)))
             else:
                 batch.rows.append(row)

@@ -9,7 +9,7 @@ from typing import Any, Final
 import msgspec
 
 from manyarms_sdk.stats import Counters
-from manyarms_sdk.transport import Refused, Transport, encode, warn
+from manyarms_sdk.transport import StatusError, Transport, encode, warn
 from manyarms_sdk.wire import BatchReply
 
 BATCH: Final = 2000
@@ -105,7 +105,7 @@ class Outbox:
             except Exception as error:
                 warn("cannot send events, and will retry", error)
                 backoff = min(2 * backoff or _FIRST_BACKOFF, _MAX_BACKOFF)
-                told = error.retry_after if isinstance(error, Refused) else 0
+                told = error.retry_after if isinstance(error, StatusError) else 0
                 if self._pause(min(told, _MAX_BACKOFF) + backoff * random.uniform(0.5, 1), asked):
                     backoff = _FIRST_BACKOFF
             else:
@@ -162,7 +162,7 @@ class Outbox:
         body = encode({route: rows, "sent_at": time() - lag})
         try:
             answer = self._transport.request(route, body, _SEND_TIMEOUT).body
-        except Refused as error:
+        except StatusError as error:
             if error.status not in _BAD_CONTENT:
                 raise
             if error.status == 413 and len(rows) > 1:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from manyarms_sdk.stats import Counters
-from manyarms_sdk.transport import CONNECTIONS, Refused, Transport, warn
+from manyarms_sdk.transport import CONNECTIONS, StatusError, Transport, warn
 from manyarms_sdk.wire import Assignment
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Remote:
 
     def failed(self, error: Exception) -> None:
         self._counters.add("fallbacks")
-        if isinstance(error, Refused) and not error.outage:
+        if isinstance(error, StatusError) and not error.outage:
             self.answered()
             warn("refused a request, so the default was used", error)
             return

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from manyarms_sdk.errors import Refused
 from manyarms_sdk.limits import MAX_ID_LENGTH, MAX_RULE_DEPTH, MAX_RULE_NODES, MAX_RULE_VALUES
 from manyarms_sdk.operators import OPERATORS
 
@@ -19,13 +20,8 @@ Predicate = Callable[[Attributes], bool]
 _VALUES_DESCRIBED = 10
 
 
-class RuleError(ValueError):
-    """A rule that cannot be compiled. `path` is like ``targeting.all[1].value``."""
-
-    def __init__(self, path: str, message: str) -> None:
-        super().__init__(f"{path}: {message}")
-        self.path = path
-        self.message = message
+class RuleError(Refused, ValueError):
+    """A rule that cannot be compiled. `field` is like ``targeting.all[1].value``."""
 
 
 def compile_rule(rule: object) -> Predicate:

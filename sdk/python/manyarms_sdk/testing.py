@@ -15,7 +15,8 @@ from manyarms_sdk.aio import AsyncClient
 from manyarms_sdk.base import BaseClient
 from manyarms_sdk.client import Client
 from manyarms_sdk.engine import FLUSH_TIMEOUT
-from manyarms_sdk.transport import Refused, Reply, Transport, encode
+from manyarms_sdk.errors import Refused
+from manyarms_sdk.transport import Reply, StatusError, Transport, encode
 
 Arms = Mapping[str, str | Sequence[str]]
 
@@ -34,8 +35,8 @@ class _Server:
     def request(self, route: str, body: bytes | None, timeout: float, etag: str = "") -> Reply:
         try:
             return Reply(encode(getattr(self, f"_{route}")(body)))
-        except decoding.Invalid as error:
-            raise Refused(422, str(error)) from None
+        except Refused as error:
+            raise StatusError(422, str(error)) from None
 
     def _config(self, body: None) -> wire.ConfigReply:
         return wire.ConfigReply([])
@@ -75,7 +76,7 @@ class _Server:
 
     def _arms_of(self, experiment: str) -> Sequence[str]:
         if experiment not in self.arms:
-            raise Refused(404, f"The fake client was given no arm for {experiment!r}.")
+            raise StatusError(404, f"The fake client was given no arm for {experiment!r}.")
         arms = self.arms[experiment]
         return [arms] if isinstance(arms, str) else arms
 

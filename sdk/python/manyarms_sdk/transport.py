@@ -32,7 +32,7 @@ def _plain(value: object) -> object:
 encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
-class Refused(Exception):
+class StatusError(Exception):
     """The server answered with an error."""
 
     def __init__(self, status: int, detail: str, retry_after: float = 0) -> None:
@@ -92,4 +92,4 @@ class Http:
             return Reply(response.data, response.headers.get("ETag", etag))
         wait = response.headers.get("Retry-After", "")
         detail = response.data[:500].decode(errors="replace")
-        raise Refused(response.status, detail, float(wait) if wait.isdecimal() else 0)
+        raise StatusError(response.status, detail, float(wait) if wait.isdecimal() else 0)
