@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 
 from allocation import POLICIES, Setting
+from experiments.core.errors import Refused
 from experiments.core.formats import duration
 from experiments.dashboard.forms import fields
 from experiments.dashboard.forms.fields import Form
@@ -94,18 +95,10 @@ def _setting_field(setting: Setting) -> forms.Field:
     return field
 
 
-_SETTINGS = {s.name: s for policy in POLICIES.values() for s in policy.info.settings}
-
-
 class BucketRow(Row):
-    main = ("key", "share", "name", "objective", "baseline", "variant")
+    """Holds the fields of every policy, and the page shows those of the chosen one."""
+
     switch = "name"
-    applies = {
-        name: tuple(
-            key for key, p in POLICIES.items() if any(s.name == name for s in p.info.settings)
-        )
-        for name in _SETTINGS
-    }
     key = forms.CharField(max_length=100)
     share = fields.Percent(
         label="Share of units, %",
@@ -115,25 +108,55 @@ class BucketRow(Row):
     name = forms.ChoiceField(
         label="Policy",
         initial="fixed",
-        choices=[(key, policy.info.label) for key, policy in POLICIES.items()],
+        choices=lambda: [(name, policy.info.label) for name, policy in POLICIES.items()],
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.fields |= {name: _setting_field(setting) for name, setting in _SETTINGS.items()}
+        self.main, self.applies = tuple(self.fields), {}
+        self.settings = self.settings_by_field()
+        for policy, settings in self.settings.items():
+            for field, setting in settings.items():
+                self.applies[field] = (*self.applies.get(field, ()), policy)
+                if field not in self.fields:
+                    self.fields[field] = _setting_field(setting)
+                    self.main += (field,) if setting.prominent else ()
+
+    @classmethod
+    def settings_by_field(cls) -> dict[str, dict[str, Setting]]:
+        """Each policy's settings, by the names of their fields.
+
+        Policies share a field only if they declare its setting alike. A setting that merely has
+        the name of another gets a field of its own, and so keeps its default, limits and help.
+        """
+        claimed: dict[str, Setting | None] = dict.fromkeys(cls.base_fields)
+        return {
+            name: {
+                one.name if claimed.setdefault(one.name, one) == one else f"{name}_{one.name}": one
+                for one in policy.info.settings
+            }
+            for name, policy in POLICIES.items()
+        }
 
     @classmethod
     def initial_of(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return {"key": stored["key"], "share": stored.get("share"), **stored["policy"]}
+        spec = stored["policy"]
+        settings = cls.settings_by_field()[spec["name"]]
+        given = {field: spec[one.name] for field, one in settings.items() if one.name in spec}
+        return {"key": stored["key"], "share": stored.get("share"), "name": spec["name"], **given}
 
     def value(self, stored: dict[str, Any]) -> dict[str, Any]:
-        given = self.relevant()
-        policy = {n: v for n, v in given.items() if n in _SETTINGS and v != _SETTINGS[n].default}
-        return {
-            "key": given["key"],
-            "share": given.get("share"),
-            "policy": {"name": given["name"], **policy},
+        given = self.given()
+        spec = {"name": given["name"]} | {
+            one.name: given[field]
+            for field, one in self.settings[given["name"]].items()
+            if given.get(field, one.default) != one.default
         }
+        return {"key": given["key"], "share": given.get("share"), "policy": spec}
+
+    def refuse(self, error: Refused, field: str | None = None) -> None:
+        settings = self.settings.get(self.cleaned_data.get("name", ""), {})
+        super().refuse(error, next((n for n, one in settings.items() if one.name == field), field))
 
 
 _OWN = tuple(Kind.values)
