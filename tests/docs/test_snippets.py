@@ -136,7 +136,7 @@ class Reader:
     def send(self, method, path, body):
         reply = self.api.request(method, path, json=body)
         assert reply.is_success, reply.text
-        return reply.json()
+        return reply.json() if reply.content else None
 
     def http(self, text):
         line, _, body = text.partition("\n")
@@ -158,6 +158,7 @@ class Reader:
         if self.page in PARTS:
             fields = PARTS[self.page](value)
             self.send("POST", "/experiments", {"key": "part", "arms": TWO_ARMS} | fields)
+            self.send("DELETE", "/experiments/part", None)
 
     def yaml(self, text):
         (self.folder / "experiments.yaml").write_text(text)
