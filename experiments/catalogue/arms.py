@@ -122,9 +122,8 @@ def items_as_arms(experiment: Experiment, keys: Collection[str]) -> list[allocat
 def _reduced(experiment: Experiment, keys: list[str]) -> dict[str, list[float]]:
     if not keys or (version := embeddings.used_by(experiment)) is None:
         return {}
-    matrix = embeddings.vectors_in(version, keys)
-    features = (matrix.astype(float) @ embeddings.basis_of(version)).round(4)
-    return {keys[row]: features[row].tolist() for row in np.flatnonzero(matrix.any(axis=1))}
+    matrix = embeddings.vectors_in(version, keys).astype(float)
+    return embeddings.reduced(keys, matrix, embeddings.basis_of(version))
 
 
 def features_of(text: str | None, vector: list[float] | None) -> Any:

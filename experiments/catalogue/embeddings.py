@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 from django.db.models import F, Max
+from numpy.typing import NDArray
 
 from allocation import PolicyError, embeddings
 from allocation.base.extras import MissingExtra
@@ -46,14 +48,24 @@ def basis_of(version: Version) -> Singles:
     return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
 
 
-def late_vectors(version: Version) -> tuple[list[str], Singles]:
-    """Items that arrived after training, and a row for each."""
-    found = list(version.late.filter(carried=False).order_by("pk").values_list("key", "vector"))
-    return [key for key, _ in found], unpacked([vector for _, vector in found], version.dimensions)
+def reduced(keys: Sequence[str], matrix: NDArray[Any], basis: Singles) -> dict[str, list[float]]:
+    """The features that policies take from the keys' vectors, for those that are not all zeros."""
+    features = (matrix @ basis).astype(float).round(4).tolist()
+    return {keys[row]: features[row] for row in np.flatnonzero(matrix.any(axis=1)).tolist()}
 
 
-def space_of(version: Version) -> Space:
-    """With its late items. Using it makes no query, and it is one object until those change."""
+class VersionSpace(Space):
+    """A version with its late vectors and its basis. Using it makes no query."""
+
+    def __init__(self, version: Version) -> None:
+        late = list(version.late.filter(carried=False).order_by("pk").values_list("key", "vector"))
+        vectors = unpacked([vector for _, vector in late], version.dimensions)
+        super().__init__(opened(version), [key for key, _ in late], vectors)
+        self.basis = basis_of(version)
+
+
+def space_of(version: Version) -> VersionSpace:
+    """The same object each time, until the version's late vectors change."""
     # By the newest row and not the count, since an edited item's row is replaced.
     return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
 
@@ -89,5 +101,5 @@ def _opened(artifact_id: UUID) -> embeddings.Embedding:
 
 
 @lru_cache(maxsize=8)
-def _space(version: Version, newest_late: int | None) -> Space:
-    return Space(opened(version), *late_vectors(version))
+def _space(version: Version, newest_late: int | None) -> VersionSpace:
+    return VersionSpace(version)

@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec import Struct
 
-from allocation.base.types import Singles
 from experiments.catalogue import embeddings
 from experiments.models import Item
 from experiments.models.embeddings import Version
@@ -24,22 +23,15 @@ def neighbours_of(version: Version, key: str, count: int) -> list[Neighbour] | N
     trained, (vector,) = embeddings.opened(version), embeddings.vectors_in(version, [key])
     if not vector.any():
         return None
-    late_keys, late = embeddings.late_vectors(version)
-
-    def scored(matrix: Singles) -> list[float]:
-        cosine = trained.index.metric == "cosine"
-        return list(
-            map(float, matrix @ vector if cosine else -np.linalg.norm(matrix - vector, axis=1))
-        )
-
+    space, cosine = embeddings.space_of(version), trained.index.metric == "cosine"
     catalogue = Item.objects.filter(project=version.embedding.project_id).defer(
         "vector", "features"
     )
     for reach in (2 * count + 1, 20 * count):
-        keys = trained.similar(vector, reach)[0]
-        scores = dict(
-            zip(keys + late_keys, scored(trained.vectors_of(keys)) + scored(late), strict=True)
-        )
+        keys = [*trained.similar(vector, reach)[0], *space.late_keys]
+        matrix = space.vectors(keys)
+        likeness = matrix @ vector if cosine else -np.linalg.norm(matrix - vector, axis=1)
+        scores = dict(zip(keys, likeness.tolist(), strict=True))
         scores.pop(key, None)
         nearest = sorted(scores, key=scores.__getitem__, reverse=True)[:reach]
         items = {item.key: item for item in catalogue.filter(key__in=nearest)}

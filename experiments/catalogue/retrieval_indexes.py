@@ -1,4 +1,4 @@
-"""Which index a bucket recalls from, and what must happen when its inputs change."""
+"""Which stored retrieval index each bucket recalls from."""
 
 from typing import Any
 
@@ -8,13 +8,12 @@ from msgspec import Struct
 
 from allocation import contextual
 from allocation.recall.spec import RecallSpec
-from experiments.core.notices import notify
-from experiments.models import Bucket, Experiment, Project
+from experiments.models import Bucket, Experiment
 from experiments.models.recall import StoredIndex
 
 
 class Recipe(Struct):
-    """All that a index's contents depend on, beside its project."""
+    """All that an index's contents depend on, beside its project."""
 
     events: list[str]
     embedding: str
@@ -49,18 +48,13 @@ def recalling() -> QuerySet[Bucket]:
     return Bucket.objects.filter(recall__isnull=False, experiment__archived_at=None)
 
 
-def tell_servers(project_id: int, *, wait: bool) -> None:
-    buckets = recalling().filter(experiment__project=project_id)
-    for pk in set(buckets.values_list("experiment", flat=True)):
-        notify("edit" if wait else "learnt", pk)
-
-
-def items_changed(project: Project) -> None:
-    """In the transaction that changed them. Requests wait to hear of it, as one may be retired."""
-    tell_servers(project.pk, wait=True)
+def experiments_recalling(project_id: int) -> QuerySet[Experiment]:
+    return Experiment.objects.filter(project=project_id, buckets__in=recalling()).distinct()
 
 
 def indexes_rebuild(experiment: Experiment) -> None:
-    for bucket in recalling().filter(experiment=experiment):
-        recipe = recipe_of(experiment, bucket)
-        StoredIndex.objects.filter(project=experiment.project_id, recipe=recipe).update(due_at=None)
+    """Make the indexes of its buckets due at once."""
+    recipes = [recipe_of(experiment, one) for one in recalling().filter(experiment=experiment)]
+    StoredIndex.objects.filter(project=experiment.project_id, recipe__in=recipes).update(
+        due_at=None
+    )

@@ -8,17 +8,15 @@ from functools import lru_cache
 from uuid import UUID
 
 from allocation import Arm
-from allocation.base.types import Singles
 from allocation.recall.recaller import ItemChange, Recaller
 from allocation.recall.retrieval_index import RetrievalIndex
-from allocation.recall.space import Space
 from experiments.catalogue import arms as catalogue
 from experiments.catalogue import embeddings
+from experiments.catalogue.embeddings import VersionSpace
 from experiments.catalogue.retrieval_indexes import spec_of, stored_index_of
 from experiments.core import artifacts, sql
 from experiments.logs.dirty import EARLIEST
 from experiments.models import Bucket, Experiment
-from experiments.models.embeddings import Version
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +29,9 @@ MAX_CHANGES = 5000
 
 
 @dataclass(frozen=True)
-class Vectors:
-    space: Space
-    basis: Singles
-
-
-@dataclass(frozen=True)
 class Retriever:
     recaller: Recaller
-    vectors: Vectors | None
+    space: VersionSpace | None
     artifact_id: UUID
     read_to: datetime
 
@@ -47,33 +39,25 @@ class Retriever:
         """The keys as a policy takes them. Given `described`, all others get their features."""
         arms = self.recaller.arms(keys)
         if described is not None and (others := [a for a in arms if a.key not in described]):
-            keys, vectors = [arm.key for arm in others], self.vectors
-            reduced = [None] * len(keys)
-            if vectors:
-                matrix = (vectors.space.vectors(keys) @ vectors.basis).astype(float).round(4)
-                reduced = [row if any(row) else None for row in matrix.tolist()]
-            for arm, own, vector in zip(others, self.recaller.features(keys), reduced, strict=True):
-                arm.features = catalogue.features_of(own, vector)
+            keys, space = [arm.key for arm in others], self.space
+            reduced = embeddings.reduced(keys, space.vectors(keys), space.basis) if space else {}
+            for arm, own in zip(others, self.recaller.features(keys), strict=True):
+                arm.features = catalogue.features_of(own, reduced.get(arm.key))
         return arms
 
 
-def vectors_of(experiment: Experiment) -> Vectors | None:
+def space_used_by(experiment: Experiment) -> VersionSpace | None:
     if (version := embeddings.used_by(experiment)) is None:
         return None
     try:
-        return _vectors(version, embeddings.space_of(version))
+        return embeddings.space_of(version)
     except embeddings.UNREADABLE as error:
         logger.warning("Experiment %r is served without its embedding: %s", experiment.key, error)
         return None
 
 
-@lru_cache(maxsize=8)
-def _vectors(version: Version, space: Space) -> Vectors:
-    return Vectors(space, embeddings.basis_of(version))
-
-
 def retriever_of(
-    experiment: Experiment, bucket: Bucket, vectors: Vectors | None, old: Retriever | None
+    experiment: Experiment, bucket: Bucket, space: VersionSpace | None, old: Retriever | None
 ) -> Retriever | None:
     """Until the index that the bucket wants has been built, it keeps the one that it had."""
     row = stored_index_of(experiment, bucket)
@@ -86,11 +70,10 @@ def retriever_of(
     if old is None:
         return None
     spec, (changes, read_to) = spec_of(bucket), _changes(experiment.project_id, old.read_to)
-    if not changes and spec == old.recaller.spec and vectors is old.vectors:
+    if not changes and spec == old.recaller.spec and space is old.space:
         return old
-    space = vectors.space if vectors else None
     recaller = Recaller(spec, old.recaller.index, space, {**old.recaller.changes, **changes})
-    return Retriever(recaller, vectors, old.artifact_id, read_to)
+    return Retriever(recaller, space, old.artifact_id, read_to)
 
 
 @lru_cache(maxsize=4)

@@ -67,6 +67,9 @@ class Embedding(models.Model):
     def __str__(self) -> str:
         return self.key
 
+    def experiments(self) -> models.QuerySet[Experiment]:
+        return self.project.experiments.filter(embedding=self.key)
+
 
 class Version(models.Model):
     embedding = models.ForeignKey(

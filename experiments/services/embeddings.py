@@ -70,7 +70,7 @@ def embedding_update(*, embedding: Embedding, data: dict[str, Any], actor: Actor
 @transaction.atomic
 def embedding_delete(*, embedding: Embedding, actor: Actor) -> None:
     _lock(embedding)
-    naming = embedding.project.experiments.filter(embedding=embedding.key, archived_at=None)
+    naming = embedding.experiments().filter(archived_at=None)
     if keys := list(naming.values_list("key", flat=True)[:5]):
         raise Conflict("key", f"It is used by {', '.join(keys)}. Change or archive those first.")
     PinnedVersion.objects.filter(version__embedding=embedding).delete()

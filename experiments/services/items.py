@@ -9,14 +9,14 @@ from django.utils import timezone
 from msgspec import UNSET, structs
 
 from experiments.catalogue.embeddings import STORED
-from experiments.catalogue.retrieval_indexes import items_changed
+from experiments.catalogue.retrieval_indexes import experiments_recalling
 from experiments.core import sql
 from experiments.core.audit import Actor, audit
 from experiments.core.errors import Refused
 from experiments.models import Item, Job, Phase, Project
 from experiments.rollup.series import categories_changed
 from experiments.services.item_specs import ItemsFile, ItemSpec, PackedItem
-from experiments.services.pinned_versions import revise_arms
+from experiments.services.pinned_versions import revise_arms, tell_servers
 from experiments.services.uploads import file_job_start
 from experiments.services.upsert import CATEGORIES, describing, json_field, keys_of, upsert
 
@@ -58,7 +58,8 @@ def write_items(project: Project, items: Sequence[PackedItem]) -> list[tuple[str
     )
     if keys := [key for key, _ in changed]:
         revise_arms(project.experiments.all(), keys)
-        items_changed(project)
+        # Requests wait to hear of it, since an item may have been retired.
+        tell_servers(experiments_recalling(project.pk), wait=True)
         described = describing(items) | {item.key for item in items if item.vector is not UNSET}
         phases = Phase.objects.filter(experiment__project=project, experiment__archived_at=None)
         categories_changed(phases, described.intersection(keys))

@@ -63,3 +63,9 @@ def revise_arms(experiments: QuerySet[Experiment], keys: Sequence[str] | None = 
         experiment.arms.filter(chosen).update(revision=experiment.revise_arms())
         notify("learnt", experiment.pk)
         wake(experiment.phases.all())
+
+
+def tell_servers(experiments: QuerySet[Experiment], *, wait: bool = False) -> None:
+    """Have every server reload these. With `wait`, their requests are held until it has."""
+    for pk in experiments.values_list("pk", flat=True):
+        notify("edit" if wait else "learnt", pk)

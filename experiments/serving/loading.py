@@ -10,7 +10,7 @@ from allocation import Arm, info_of
 from allocation.posteriors.kin import VectorsOf
 from experiments.catalogue.embeddings import UNREADABLE
 from experiments.catalogue.retrieval_indexes import click_events
-from experiments.catalogue.retriever import retriever_of, vectors_of
+from experiments.catalogue.retriever import retriever_of, space_used_by
 from experiments.core import sql
 from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
@@ -88,18 +88,18 @@ def _experiment(experiment: Experiment, old: Served | None) -> LoadedExperiment:
 
 
 def _per_request(experiment: Experiment, served: Served, old: Served | None) -> None:
-    buckets, vectors = list(experiment.buckets.all()), vectors_of(experiment)
+    buckets, space = list(experiment.buckets.all()), space_used_by(experiment)
     served.baseline = buckets[0].key
     served.reads_lists = any(info_of(bucket.policy).reads_lists for bucket in buckets)
     for bucket in buckets:
         earlier = old.retrievers.get(bucket.key) if old else None
-        if bucket.recall and (retriever := retriever_of(experiment, bucket, vectors, earlier)):
+        if bucket.recall and (retriever := retriever_of(experiment, bucket, space, earlier)):
             served.retrievers[bucket.key] = retriever
     # A draft's arms can be deleted, which leaves no revision behind.
     old = old if old and old.plan.config.state != "draft" else None
     served.arms = _arms(experiment, old.arms if old else Arms())
     reusable = old.models if old and old.arms is served.arms else {}
-    lookup = vectors.space.vectors if vectors else None
+    lookup = space.vectors if space else None
     for bucket in buckets if served.active else ():
         try:
             served.models[bucket.key] = _model(experiment, bucket, lookup, reusable.get(bucket.key))

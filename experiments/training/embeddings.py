@@ -8,21 +8,23 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from django.db import transaction
 from django.db.models import Max
 from django.utils import timezone
 
 from experiments.catalogue import embeddings
 from experiments.core import artifacts, sql
 from experiments.core.errors import Refused
-from experiments.core.jobs import Progress
+from experiments.core.jobs import Cancelled, Progress
 from experiments.files import Column, FileError, Table
 from experiments.models import Job
-from experiments.models.embeddings import Embedding, Version
+from experiments.models.embeddings import Artifact, Embedding, LateVector, Version
 from experiments.services.embeddings import fields_of, why_not_incremental
 from experiments.services.item_specs import EmbeddingFields, EventsFile, TrainingFile
-from experiments.services.pinned_versions import follow_versions
+from experiments.services.pinned_versions import follow_versions, tell_servers
 from experiments.services.tables import uploaded
 from experiments.training import trainer, versions
+from experiments.training.alignment import align
 from experiments.training.sequences import MAX_EVENTS, SCHEMA, events_of
 from manyarms_sdk.limits import EARLIEST_TIME
 
@@ -31,7 +33,7 @@ _LIVE = "FROM experiments_item WHERE project_id = %(project)s AND retired_at IS 
 
 
 def run_training(job: Job, progress: Progress) -> dict[str, Any]:
-    """The result holds the new version's number, or None if there was nothing new to learn."""
+    """Train and publish a version. Returns its number, or None if there was nothing new."""
     embedding = Embedding.objects.filter(pk=job.params["embedding"]).first()
     if embedding is None:
         raise Refused("", "The embedding has been deleted.")
@@ -70,9 +72,28 @@ def run_training(job: Job, progress: Progress) -> dict[str, Any]:
         version.artifact = artifacts.store(folder / trainer.TRAINED, _between(progress, 0.95, 1))
         sequences = artifacts.store(folder / _KEPT) if from_file else None
     version.figures["seconds"] = round((timezone.now() - version.read_at).total_seconds(), 1)
-    versions.publish(version, job, sequences)
+    _publish(version, job, sequences)
     follow_versions()
     return {"version": version.number}
+
+
+def _publish(version: Version, job: Job, sequences: Artifact | None) -> None:
+    """Make it the current one. Readers see all of the old version or all of the new."""
+    summary = embeddings.opened(version).summary()
+    version.dimensions, version.items = summary["dimensions"], summary["items"]
+    version.figures |= {name: summary[name] for name in ("index", "recall")}
+    version.number, carried = versions.next_number(version.embedding), align(version)
+    with transaction.atomic():
+        # Deleting an embedding takes this lock, and cancels the job.
+        embedding = Embedding.objects.select_for_update(no_key=True).filter(pk=version.embedding_id)
+        if not embedding.first():
+            raise Cancelled
+        versions.save(version, job)
+        LateVector.objects.bulk_create(carried, 5000)
+        embedding.update(current=version)
+        if sequences:
+            embedding.update(sequences=sequences)
+        tell_servers(version.embedding.experiments())
 
 
 def _between(progress: Progress, start: float, end: float) -> Progress:
@@ -117,7 +138,7 @@ def _events(
 
 
 def _read_events(table: Table, spec: EventsFile, progress: Progress) -> pl.DataFrame:
-    """With the columns of `sequences.SCHEMA`."""
+    """An uploaded file's clicks, with the columns of `sequences.SCHEMA`."""
     columns = {"unit": Column(spec.unit), "item": Column(spec.item)}
     if spec.time:
         columns["time"] = Column(spec.time, "time")
@@ -153,7 +174,7 @@ def _write_items(project_id: int, folder: Path) -> None:
 
 
 def _write_vectors(project_id: int, folder: Path) -> int:
-    """Those of the commonest length. Returns how many have another."""
+    """Write the items' own vectors of the commonest length. Returns how many have another."""
     params = {"project": project_id}
     sizes = sql.rows(
         f"SELECT length(vector), count(*) {_LIVE} AND vector IS NOT NULL GROUP BY 1 ORDER BY 2, 1",

@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import F
 
 from allocation import Arm, PolicyError
-from allocation.ranking import versions
 from allocation.ranking.examples import Examples
+from allocation.ranking.versions import MAX_REFRESHED, MAX_ROWS, train
 from experiments.catalogue.arms import arms_since
 from experiments.catalogue.embeddings import version_of
 from experiments.catalogue.rankers import network_of, serving_version, vectors_of
@@ -26,10 +26,9 @@ from experiments.results.ranker_shapes import HeldOut, VersionView
 from experiments.services.ranker_status import version_view
 from experiments.services.ranker_targets import Target
 from experiments.services.rankers import ready
-from experiments.training.versions import hold
+from experiments.training import versions
 
-KEPT_VERSIONS = 200
-READING = 0.2
+READING = 0.2  # The share of the progress bar that reading the log takes.
 State = RankerVersion.State
 
 
@@ -38,7 +37,7 @@ def run_training(job: Job, progress: Progress) -> VersionView:
     if bucket is None:
         raise Conflict("", "Its bucket is gone.")
     upper_only = job.params["layers"] == RankerVersion.Layers.UPPER
-    most = versions.MAX_REFRESHED if upper_only else versions.MAX_ROWS
+    most = MAX_REFRESHED if upper_only else MAX_ROWS
     with sql.snapshot():
         log, shown = ready(bucket), []
         for one in log.latest(most):
@@ -54,10 +53,10 @@ def run_training(job: Job, progress: Progress) -> VersionView:
     if rival and upper_only:
         embedding = rival.embedding
     if embedding:
-        hold(embedding, job)
-    number = (bucket.versions.values_list("number", flat=True).first() or 0) + 1
+        versions.hold(embedding, job)
+    number = versions.next_number(bucket)
     try:
-        trained = versions.train(
+        trained = train(
             target.objective,
             examples,
             serving=serving,
@@ -87,7 +86,7 @@ def run_training(job: Job, progress: Progress) -> VersionView:
     if trained.passed:
         version.state, version.embedding = State.SERVING, embedding
         version.data = trained.network.dumps()
-    _publish(version)
+    _publish(version, job)
     return version_view(version)
 
 
@@ -97,7 +96,7 @@ def _arms_of(bucket: Bucket) -> Callable[[str], Arm]:
 
 
 @transaction.atomic
-def _publish(version: RankerVersion) -> None:
+def _publish(version: RankerVersion, job: Job) -> None:
     bucket = version.bucket
     whole = Version.objects.exclude(artifact=None).select_for_update(no_key=True)
     if version.embedding_id and not whole.filter(pk=version.embedding_id).first():
@@ -108,6 +107,4 @@ def _publish(version: RankerVersion) -> None:
         PolicyModel.objects.get_or_create(bucket=bucket)
         PolicyModel.objects.filter(bucket=bucket).update(version=F("version") + 1)
         notify("learnt", bucket.experiment_id)
-    version.save()
-    old = bucket.versions.filter(number__lte=version.number - KEPT_VERSIONS)
-    old.exclude(state=State.SERVING).delete()
+    versions.save(version, job)

@@ -1,72 +1,39 @@
-"""Builds the stored_indexes that buckets want, from the catalogue and the events."""
+"""Builds a retrieval index from the catalogue and the clicks, if either has changed."""
 
-import logging
 import tempfile
 import time
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 from django.db import transaction
-from django.db.models import F, Max, Q
+from django.db.models import Max
 from django.utils import timezone
 
 from allocation.recall.building import Catalogue, Clicks, build_retrieval_index
 from experiments.catalogue import embeddings
-from experiments.catalogue.retrieval_indexes import Recipe, recalling, recipe_of, tell_servers
+from experiments.catalogue.retrieval_indexes import Recipe, experiments_recalling
 from experiments.catalogue.retriever import OPENS, WINDOW
 from experiments.core import artifacts, sql
 from experiments.models.recall import StoredIndex
-from experiments.training import sequences
-
-logger = logging.getLogger(__name__)
+from experiments.services.pinned_versions import tell_servers
+from experiments.training.sequences import Sequences, events_of
 
 MAX_CLICKS, MAX_PROFILES = 5_000_000, 200_000
-# A index rests this many times as long as it took, so building takes little of the worker.
-REST, SHORTEST_REST = 20, 15.0
+# Requests wait for an index below this size to be loaded, if somebody asked for it.
 QUICK_BYTES = 8 * 2**20
 
 
-def build_due() -> None:
-    wanted = {
-        StoredIndex.objects.get_or_create(
-            project_id=bucket.experiment.project_id, recipe=recipe_of(bucket.experiment, bucket)
-        )[0].pk
-        for bucket in recalling().select_related("experiment")
-    }
-    # One that holds a progress figure lost its worker.
-    due = Q(due_at=None) | Q(due_at__lte=timezone.now()) | Q(progress__isnull=False)
-    for index in StoredIndex.objects.filter(due, pk__in=wanted).order_by(
-        F("due_at").asc(nulls_first=True)
-    ):
-        _refresh(index)
-    StoredIndex.objects.exclude(pk__in=wanted).delete()
-
-
-def _refresh(index: StoredIndex) -> None:
-    row, began, lease = StoredIndex.objects.filter(pk=index.pk), time.monotonic(), timezone.now()
-    row.update(due_at=lease, progress=0.0)
-    error = ""
-    try:
-        _build(index)
-    except Exception as failure:
-        logger.exception("The recall data of project %s failed", index.project_id)
-        error = f"It could not be built ({type(failure).__name__}). The log has the details."
-    rest = timedelta(seconds=max(REST * (time.monotonic() - began), SHORTEST_REST))
-    with transaction.atomic():
-        row.update(progress=None, error=error)
-        # If somebody asked for a build meanwhile, that stands.
-        row.filter(due_at=lease).update(due_at=timezone.now() + rest)
-
-
-def _build(index: StoredIndex) -> None:
+def build(index: StoredIndex) -> None:
     row, project = StoredIndex.objects.filter(pk=index.pk), index.project_id
     recipe = msgspec.convert(index.recipe, Recipe)
     read_to: datetime | None = index.project.items.aggregate(at=Max("updated_at"))["at"]
     version = embeddings.version_of(project, recipe.embedding)
-    read = sequences.read(project, recipe.events, timezone.now() - WINDOW, limit=MAX_CLICKS)
+    read = Sequences.of(
+        events_of(project, recipe.events, timezone.now() - WINDOW, limit=MAX_CLICKS)
+    )
     inputs = [str(read_to), version and version.pk, len(read.times), str(read.times.sum())]
     if inputs == index.inputs:
         return
@@ -88,8 +55,10 @@ def _build(index: StoredIndex) -> None:
     with transaction.atomic():
         now = timezone.now()
         row.update(artifact=artifact, read_to=read_to, inputs=inputs, figures=figures, built_at=now)
-        # Whoever asked for it expects it at once, if that holds requests up only for a moment.
-        tell_servers(project, wait=index.due_at is None and artifact.size < QUICK_BYTES)
+        tell_servers(
+            experiments_recalling(project),
+            wait=index.due_at is None and artifact.size < QUICK_BYTES,
+        )
 
 
 def _catalogue(project_id: int, recipe: Recipe) -> Catalogue:
@@ -105,7 +74,7 @@ def _catalogue(project_id: int, recipe: Recipe) -> Catalogue:
     return Catalogue(keys, categories, features, np.array(opens, float))
 
 
-def _attributes(project_id: int, read: sequences.Sequences) -> list[dict[str, Any] | None]:
+def _attributes(project_id: int, read: Sequences) -> list[dict[str, Any] | None]:
     """What the units that clicked most recently were last enrolled with."""
     latest = np.argsort(-read.times[read.offsets[1:] - 1])[:MAX_PROFILES]
     found = sql.rows(

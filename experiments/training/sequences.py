@@ -37,16 +37,6 @@ class Sequences(NamedTuple):
         )
 
 
-def read(
-    project_id: int,
-    names: Sequence[str] = ("click",),
-    since: datetime | None = None,
-    until: datetime | None = None,
-    limit: int = MAX_EVENTS,
-) -> Sequences:
-    return Sequences.of(events_of(project_id, names, since, until, limit))
-
-
 def events_of(
     project_id: int,
     names: Sequence[str],

@@ -9,16 +9,14 @@ from django.utils import timezone
 
 from allocation import names_where
 from experiments.archive import restoring, retention
-from experiments.catalogue.retrieval_indexes import recalling
 from experiments.core import jobs, outbox, sql
 from experiments.logs import partitions
 from experiments.models import Job
-from experiments.models.recall import StoredIndex
 from experiments.reports import alerts, scheduling, sending
 from experiments.results import computing, interleaving
 from experiments.rollup import housekeeping
-from experiments.services import automation, measuring, rankers
-from experiments.training import upkeep, versions
+from experiments.services import automation, measuring
+from experiments.training import schedule, versions
 from experiments.worker.jobs import job_run
 from experiments.worker.periodic import periodic
 
@@ -96,14 +94,6 @@ for _channel in ("email", "webhook"):
     )(partial(send, _channel))
 
 
-@periodic("recall.build", 3, when=["experiments_bucket WHERE recall IS NOT NULL", "recall_shelf"])
-def build_recall() -> None:
-    if recalling().exists() or StoredIndex.objects.exists():
-        from experiments.training.recall import build_due  # Polars and SciPy are slow to import.
-
-        build_due()
-
-
 @periodic("archive.retain", 3600)
 def retain() -> None:
     if settings.ARCHIVE:
@@ -119,8 +109,10 @@ def prune_deliveries() -> None:
 _OF_LISTS = ", ".join(f"'{name}'" for name in names_where(lambda info: info.reads_lists))
 _INTERLEAVING = f"experiments_bucket WHERE policy->>'name' IN ({_OF_LISTS})"
 periodic("ranking.judge_due", 2, when=[_INTERLEAVING])(interleaving.judge_due)
-periodic("ranking.train_due", 10)(rankers.train_due)
-periodic("items.keep_up", 5)(lambda: upkeep.keep_up(timezone.now()))
+periodic("ranking.train_due", 10)(schedule.train_rankers)
+periodic("items.keep_up", 5)(schedule.train_embeddings)
+_RECALLING = ["experiments_bucket WHERE recall IS NOT NULL", "recall_shelf"]
+periodic("recall.build", 3, when=_RECALLING)(schedule.build_indexes)
 periodic("items.prune", 300)(versions.prune)
 periodic("archive.partition", 600)(lambda: partitions.make_ahead(timezone.now()))
 periodic("archive.fetch", 15)(restoring.fetch_needed)

@@ -17,7 +17,7 @@ from experiments.models import Experiment, PolicyModel
 from experiments.models.embeddings import Artifact, Version
 from experiments.rollup.series import rebuild
 from experiments.services.pinned_versions import embedding_changed
-from experiments.training import upkeep, versions
+from experiments.training import alignment, schedule, versions
 from tests.support.logs import Run
 
 TOPICS = {"sport": "足球比赛", "food": "四川火锅", "music": "古典音乐"}
@@ -127,7 +127,7 @@ def test_a_new_item_gets_a_vector_from_its_title_and_a_retired_one_is_no_neighbo
     create(model={"method": "content", "dimensions": 3})
     api("POST", "items", items=[{"key": "food-new", "title": "重庆火锅"}, {"key": "blank"}])
     api("DELETE", "items/food-2")
-    upkeep.keep_up(timezone.now())
+    schedule.train_embeddings()
     assert topics_near(api, "food-new") == {"food"}
     assert set(near(api, "food-1", 9)) == {f"food-{n}" for n in (0, *range(3, 10), "new")}
     assert api("GET", "embeddings/e/neighbours", item="blank").status_code == 404
@@ -151,7 +151,7 @@ def test_the_schedule_adds_events_between_full_trainings(project, create, run_jo
         sql.execute(f"UPDATE event SET at = at - interval '{hours} hours'")
         project.jobs.update(finished_at=F("finished_at") - timedelta(hours=hours))
         click(project, visits(30, seed) if seed else [])
-        upkeep.keep_up(timezone.now())
+        schedule.train_embeddings()
         run_jobs()
         return list(Version.objects.order_by("number").values_list("incremental", flat=True))
 
@@ -163,9 +163,10 @@ def test_the_schedule_adds_events_between_full_trainings(project, create, run_jo
     assert after(20, seed=2) == [False, True, False]
 
 
-def test_a_scheduled_run_with_nothing_new_makes_no_version(create, run_jobs):
+def test_a_scheduled_run_with_nothing_new_makes_no_version(project, create, run_jobs):
     create(model={"method": "content"})
-    upkeep.keep_up(timezone.now() + timedelta(days=2))
+    project.jobs.update(finished_at=F("finished_at") - timedelta(days=2))
+    schedule.train_embeddings()
     assert run_jobs().result == {"version": None}
 
 
@@ -174,7 +175,7 @@ def test_serving_follows_a_late_item_that_is_edited(project, api, create):
     using(project, "ab")
     for vector in ([1, 0], [0, 1]):
         api("POST", "items", items=placed({"c": vector}))
-        upkeep.keep_up(timezone.now())
+        schedule.train_embeddings()
         assert rankers.vectors_of(Version.objects.get())(["c"]).tolist() == [vector]
 
 
@@ -193,7 +194,7 @@ def test_ilad_follows_versions_and_late_vectors_and_equals_a_rebuild(project, ap
 
     api("POST", "items", items=placed({"c": [3, 0]}))
     run.results()
-    upkeep.keep_up(timezone.now())
+    schedule.train_embeddings()
     assert ilad() == approx((1 - 0.5**0.5) / 2)
 
     # The space turns by a right angle, and a retired item turns with it.
@@ -227,7 +228,7 @@ def test_linucb_keeps_its_model_if_the_space_only_turns(project, create, retrain
     run.decide("u", ["i0"])
     run.results()
     before, revision = features(), run.experiment.arms_revision
-    assert before.shape == (20, versions.FEATURES)
+    assert before.shape == (20, alignment.FEATURES)
 
     turned = vectors @ np.linalg.qr(rng.normal(size=(24, 24))).Q
     retrain(placed(dict(zip(keys, turned, strict=True))))

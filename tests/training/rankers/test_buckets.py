@@ -9,15 +9,16 @@ from pytest import approx
 
 from allocation import Arm
 from allocation.base import extras
-from experiments.core import sql
+from experiments.core import jobs, sql
 from experiments.learning.current import policy_of
 from experiments.logs import decision_ids
 from experiments.models import Job
-from experiments.models.rankers import Interleaving
+from experiments.models.rankers import Interleaving, RankerVersion
 from experiments.results import interleaving
-from experiments.services import rankers
 from experiments.services.bootstrap import default_project
 from experiments.services.measuring import catch_up
+from experiments.training import schedule, versions
+from experiments.training.rankers import run_training
 from experiments.worker.jobs import job_run
 from tests.api.conftest import Api
 from tests.support.logs import Run, _insert, metric, names
@@ -86,6 +87,36 @@ def no_progress(monkeypatch):
     monkeypatch.setattr(sql, "aside", lambda work: work())
 
 
+def test_a_failed_run_is_tried_again_after_a_rest_and_a_cancelled_one_publishes_nothing():
+    run = running({"name": "model"}, metrics=FUNNEL)
+    shoppers(run, 300)
+    schedule.train_rankers()
+    job = Job.objects.get()
+    jobs.job_cancel(job)
+    with pytest.raises(jobs.Cancelled):
+        run_training(job, lambda _: None)
+    assert not RankerVersion.objects.exists()
+
+    Job.objects.update(state="failed")
+    schedule.train_rankers()
+    assert Job.objects.count() == 1
+    Job.objects.update(finished_at=F("finished_at") - timedelta(seconds=schedule.RANKER_RETRY))
+    schedule.train_rankers()
+    assert work()["number"] == 1
+
+
+def test_old_versions_are_pruned_but_not_the_one_in_service(monkeypatch):
+    run = running({"name": "model"}, metrics=FUNNEL)
+    fields = {"target": {}, "figures": {}, "rows": 1, "learnt_until": run.time(0)}
+    for number, state in enumerate(["replaced", "serving", *["rejected"] * 3], 1):
+        run.experiment.buckets.get().versions.create(
+            number=number, state=state, read_until=run.time(0), **fields
+        )
+    monkeypatch.setattr(versions, "RANKERS_LISTED", 2)
+    versions.prune()
+    assert [one.number for one in RankerVersion.objects.all()] == [5, 4, 2]
+
+
 def test_a_conversion_model_is_trained_refreshed_and_listed(api):
     run = running(
         {"name": "model", "objective": "conversion", "metric": "conversion"}, metrics=FUNNEL
@@ -94,12 +125,12 @@ def test_a_conversion_model_is_trained_refreshed_and_listed(api):
     shoppers(run, 10)
     assert "there are 40," in api("POST", train, status=409)["detail"]
     assert "there are 40," in page(run)
-    rankers.train_due()
+    schedule.train_rankers()
     assert not Job.objects.exists()
 
     shoppers(run, 500, start=10)
     assert api.refused("POST", train, {"layers": "upper"}, 409)[0] == "layers"
-    rankers.train_due()
+    schedule.train_rankers()
     assert "already" in api.refused("POST", train, status=409)[1]
     first = work()
     assert (first["state"], first["rows"] + first["held_out"]["rows"]) == ("serving", 2040)
@@ -111,10 +142,10 @@ def test_a_conversion_model_is_trained_refreshed_and_listed(api):
 
     bucket.versions.update(read_until=run.time(600))
     shoppers(run, 100, start=600)
-    rankers.train_due()
+    schedule.train_rankers()
     assert not Job.objects.filter(state="queued").exists()
     bucket.versions.update(created_at=F("created_at") - timedelta(hours=2))
-    rankers.train_due()
+    schedule.train_rankers()
     second = work()
     assert (second["layers"], second["held_out"]["rival"]) == ("upper", 1)
     (model,) = api("GET", "experiments/test/rankers")["models"]

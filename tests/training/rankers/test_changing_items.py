@@ -3,14 +3,13 @@
 import pytest
 
 from allocation import Arm, Seen, Visit, make_policy
-from allocation.ranking import versions as training
 from allocation.ranking.notes import note_of, record_of
 from experiments.learning.current import policy_of
 from experiments.models.embeddings import Version
-from experiments.services import rankers
 from experiments.services.pinned_versions import embedding_changed
 from experiments.serving.loading import load
-from experiments.training import versions
+from experiments.training import rankers as training
+from experiments.training import schedule, versions
 from tests.support.logs import Run
 from tests.training.embeddings.conftest import api, project, run_jobs
 from tests.training.rankers.test_buckets import log, shoppers
@@ -61,7 +60,7 @@ def test_a_ranker_holds_its_embedding_while_it_trains_and_outlives_its_loss(
         return train(*arguments, **options)
 
     monkeypatch.setattr(training, "train", overtaken)
-    rankers.train_due()
+    schedule.train_rankers()
     run_jobs()
     held = run.experiment.buckets.get().versions.get(state="serving").embedding
     assert (held.number, held.embedding.current.number) == (1, 3)
@@ -71,7 +70,7 @@ def test_a_ranker_holds_its_embedding_while_it_trains_and_outlives_its_loss(
     held.late.create(key="late", vector=bytes(8))  # So that no cached copy is used.
     assert served(run).models["all"].policy.network is None
     monkeypatch.setattr(training, "train", train)
-    rankers.train_due()
+    schedule.train_rankers()
     assert run_jobs().result["state"] == "serving"
     assert served(run).models["all"].policy.network.version == 2
 

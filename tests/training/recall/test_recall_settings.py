@@ -5,7 +5,7 @@ import pytest
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.models.recall import StoredIndex
-from experiments.worker.tasks import build_recall as build
+from experiments.training.schedule import build_indexes as build
 from tests.support.people import client_of, member
 from tests.support.team import Api
 

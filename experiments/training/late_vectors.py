@@ -1,9 +1,6 @@
-"""What happens to embeddings by itself: vectors for new items, and scheduled training."""
+"""Gives vectors to the items that arrive after a version of an embedding was trained."""
 
-import logging
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import datetime
 from itertools import islice
 
 import numpy as np
@@ -15,58 +12,14 @@ from allocation.base.similarity import unit_vectors
 from allocation.base.types import Singles
 from experiments.catalogue import embeddings
 from experiments.catalogue.embeddings import STORED
-from experiments.core import jobs, sql
-from experiments.core.errors import Conflict
-from experiments.models import Experiment, Item, Job, Phase
-from experiments.models.embeddings import Embedding, LateVector, Version
+from experiments.core import sql
+from experiments.models import Experiment, Item, Phase
+from experiments.models.embeddings import LateVector, Version
 from experiments.rollup.series import categories_changed
-from experiments.services.embeddings import (
-    fields_of,
-    training_start,
-    waits_for_file,
-    why_not_incremental,
-)
-from experiments.services.item_specs import TrainSpec
-from experiments.services.pinned_versions import follow_versions, revise_arms
-from experiments.training import versions
+from experiments.services.pinned_versions import revise_arms, tell_servers
 
-logger = logging.getLogger(__name__)
-
-# Late vectors are searched one by one, so there are only so many.
+# Late vectors are searched one by one, so beyond this many it is "crowded" and is retrained.
 MAX_LATE = 20_000
-RETRY_SECONDS = 600
-
-
-def keep_up(now: datetime) -> None:
-    follow_versions()
-    for embedding in Embedding.objects.select_related("current", "job").order_by("job_id"):
-        try:
-            if embedding.current:
-                describe_new_items(embedding.current)
-            train_if_due(embedding, now)
-        except Exception:
-            logger.exception("Embedding %r could not be kept up", embedding.key)
-
-
-def train_if_due(embedding: Embedding, now: datetime) -> None:
-    """Scheduled runs take turns, which leaves a worker for jobs that people start."""
-    fields, job = fields_of(embedding), embedding.job
-    periods = [period for period in (fields.refresh_seconds, fields.incremental_seconds) if period]
-    if not periods or waits_for_file(embedding):
-        return
-    crowded = embedding.current is not None and embedding.current.figures.get("crowded", False)
-    if crowded or not embedding.current or (job and job.state == Job.State.FAILED):
-        periods.append(RETRY_SECONDS if crowded or not embedding.current else 6 * RETRY_SECONDS)
-    if job and (now - (job.finished_at or now)).total_seconds() < min(periods):
-        return
-    if Job.objects.filter(kind="embedding", state__in=jobs.OPEN).exists():
-        return
-    full = embedding.versions.filter(incremental=False).first()
-    aged = not full or (now - full.read_at).total_seconds() >= fields.refresh_seconds
-    in_full = crowded or (aged and fields.refresh_seconds) or why_not_incremental(embedding)
-    spec = TrainSpec(incremental=bool(fields.incremental_seconds and not in_full))
-    with suppress(Conflict):
-        training_start(embedding=embedding, spec=spec, actor=None)
 
 
 def describe_new_items(version: Version) -> None:
@@ -102,7 +55,7 @@ def describe_new_items(version: Version) -> None:
     if late:
         with transaction.atomic():
             revise_arms(using, keys)
-            versions.announce(version)
+            tell_servers(version.embedding.experiments())
 
 
 def _vectors(version: Version, items: Sequence[Item]) -> Singles:
