@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 from allocation import make_policy
-from allocation.lab import Log, Rows, replay
-from allocation.lab.estimators import Sums
+from allocation.lab import Log, LogRows, replay
+from allocation.lab.estimators import EstimatorSums
 from allocation.lab.playing import play
 from allocation.lab.rewards import RewardModel
 from benchmarks.harness import Report, peer_python
@@ -55,10 +55,10 @@ def estimates(target, x, labels, logging, rng):
     rows = rng.integers(len(x), size=ROWS_PER_LOG)
     shown = games.draw(logging[rows], rng)
     log = Log(target.keys)
-    log.add(Rows(shown, (shown == labels[rows]) * 1.0, logging[rows, shown], contexts=x[rows]))
+    log.add(LogRows(shown, (shown == labels[rows]) * 1.0, logging[rows, shown], contexts=x[rows]))
     (logged,) = log.chunks()
     expectation = RewardModel(log, lambda rows: None).expect(logged, 0)
-    played, sums = play(target, log, logged, expectation), Sums(len(log.arms))
+    played, sums = play(target, log, logged, expectation), EstimatorSums(len(log.arms))
     weight = played.chance / logged.probability
     odds = weight * log.low_probability
     kept = (rng.random(log.size) < odds) * np.maximum(odds, 1.0)

@@ -6,16 +6,16 @@ import numpy as np
 
 from allocation.base import diversity
 from allocation.base.types import Floats
-from allocation.lab.log import Log, Rows
+from allocation.lab.log import Log, LogRows
 from allocation.lab.playing import Play
-from allocation.lab.reports import Diversity, Estimate, Figures
+from allocation.lab.reports import PolicyEstimates, PolicyValue, SlateDiversity
 
 Z = 1.959964
 # The terms of a row, after a constant that counts decisions.
 ONE, ROWS, REWARD, WEIGHT, WEIGHTED, KEPT, KEPT_REWARD, DIRECT, ROBUST = range(9)
 
 
-class Sums:
+class EstimatorSums:
     """The products of a decision's terms, from which any ratio and its variance follow."""
 
     def __init__(self, arms: int) -> None:
@@ -23,14 +23,14 @@ class Sums:
         self.shown = np.zeros(arms)
         self.counts = np.zeros(4)
 
-    def __add__(self, other: "Sums") -> "Sums":
-        total = Sums(len(self.shown))
+    def __add__(self, other: "EstimatorSums") -> "EstimatorSums":
+        total = EstimatorSums(len(self.shown))
         total.products = self.products + other.products
         total.shown, total.counts = self.shown + other.shown, self.counts + other.counts
         return total
 
     def add(
-        self, rows: Rows, play: Play, weight: Floats, kept: Floats, expected: Floats | None
+        self, rows: LogRows, play: Play, weight: Floats, kept: Floats, expected: Floats | None
     ) -> None:
         """`kept` weighs the rows that replay accepted; `expected` is of the logged arms."""
         terms = np.zeros((9, rows.size))
@@ -49,18 +49,18 @@ class Sums:
             [weight @ weight, np.count_nonzero(kept), sum(distances), len(distances)]
         )
 
-    def figures(self, log: Log, with_model: bool) -> Figures:
+    def figures(self, log: Log, with_model: bool) -> PolicyEstimates:
         totals, (weight_sq, matched, distance, slates) = self.products[ONE], self.counts
         effective = totals[WEIGHT] ** 2 / weight_sq if weight_sq else 0.0
         known = log.has_probabilities
 
-        def ratio(top: int, bottom: int, size: float = effective) -> Estimate | None:
+        def ratio(top: int, bottom: int, size: float = effective) -> PolicyValue | None:
             return self._ratio(top, bottom, size, log.binary)
 
         robust = ratio(ROBUST, ROWS) if known and with_model else None
         if robust and log.binary:
-            robust = Estimate(min(max(robust.value, 0.0), 1.0), robust.interval)
-        return Figures(
+            robust = PolicyValue(min(max(robust.value, 0.0), 1.0), robust.interval)
+        return PolicyEstimates(
             rows=int(totals[ROWS]),
             logged=ratio(REWARD, ROWS, totals[ROWS]),
             replay=ratio(KEPT_REWARD, KEPT, matched),
@@ -71,7 +71,7 @@ class Sums:
             effective_n=float(effective) if known else None,
             mean_weight=float(totals[WEIGHT] / totals[ROWS]) if known and totals[ROWS] else None,
             matched=int(matched),
-            diversity=Diversity(
+            diversity=SlateDiversity(
                 coverage=float(-np.expm1(-self.shown).mean()) if self.shown.any() else None,
                 entropy=diversity.entropy(self.shown, [arm.categories for arm in log.arms]),
                 gini=diversity.gini(self.shown),
@@ -79,7 +79,7 @@ class Sums:
             ),
         )
 
-    def _ratio(self, top: int, bottom: int, size: float, binary: bool) -> Estimate | None:
+    def _ratio(self, top: int, bottom: int, size: float, binary: bool) -> PolicyValue | None:
         products = self.products
         count, total = products[ONE, ONE], products[ONE, bottom]
         if total <= 0 or count < 2:
@@ -88,7 +88,7 @@ class Sums:
         scatter = products[top, top] - 2 * value * products[top, bottom]
         scatter += value**2 * products[bottom, bottom]
         error = math.sqrt(max(scatter, 0.0) * count / (count - 1)) / total
-        return Estimate(
+        return PolicyValue(
             value, _rate_interval(value, error, size) if binary else _about(value, error)
         )
 
@@ -110,8 +110,8 @@ def _rate_interval(value: float, error: float, size: float) -> tuple[float, floa
     return max(float((centre - reach) / (1 + added)), 0.0), float((centre + reach) / (1 + added))
 
 
-def _direct(value: float, robust: Estimate, binary: bool) -> Estimate:
+def _direct(value: float, robust: PolicyValue, binary: bool) -> PolicyValue:
     """The model's own error does not shrink with the log, so this reaches as far as DR's does."""
     reach = max(abs(end - value) for end in robust.interval)
     low, high = value - reach, value + reach
-    return Estimate(value, (max(low, 0.0), min(high, 1.0)) if binary else (low, high))
+    return PolicyValue(value, (max(low, 0.0), min(high, 1.0)) if binary else (low, high))

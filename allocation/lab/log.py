@@ -30,7 +30,7 @@ class LabError(Refused, ValueError):
         super().__init__("", message)
 
 
-class Rows(NamedTuple):
+class LogRows(NamedTuple):
     """Impressions in order of time, one to a row. A decision's rows are together.
 
     `arm` numbers the log's arms. `first` marks the row that starts each decision; without it, every
@@ -52,11 +52,11 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.arm)
 
-    def part(self, start: int, end: int) -> "Rows":
-        return Rows._make(None if values is None else values[start:end] for values in self)
+    def part(self, start: int, end: int) -> "LogRows":
+        return LogRows._make(None if values is None else values[start:end] for values in self)
 
-    def only(self, rows: Ints) -> "Rows":
-        return Rows._make(
+    def only(self, rows: Ints) -> "LogRows":
+        return LogRows._make(
             [values[row] for row in rows.tolist()]
             if isinstance(values, list)
             else (None if values is None else values[rows])
@@ -66,7 +66,7 @@ class Rows(NamedTuple):
     def starts(self) -> Ints:
         return np.arange(self.size) if self.first is None else np.flatnonzero(self.first)
 
-    def parts(self, size: int) -> Iterator["Rows"]:
+    def parts(self, size: int) -> Iterator["LogRows"]:
         """Whole decisions, about `size` rows at a time."""
         cuts = np.arange(0, self.size, size)
         if self.first is not None:
@@ -126,7 +126,7 @@ class Log:
         try:
             if contexts is not None:
                 check_length("contexts", len(contexts), size)
-            rows = Rows(
+            rows = LogRows(
                 log.numbers([str(key) for key in keys.tolist()])[numbers],
                 column("rewards", rewards, size, MAX_REWARD),
                 None if probabilities is None else column("probabilities", probabilities, size, 1),
@@ -152,7 +152,7 @@ class Log:
             raise LabError(f"The log has over {MAX_ARMS:,} arms. Is that the right column?")
         return np.array(numbers, np.int64)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: LogRows) -> None:
         """Append whole decisions."""
         if not rows.size:
             return
@@ -237,12 +237,12 @@ class Log:
             top.add(rows.only(np.flatnonzero(rows.position == 1))._replace(first=None))
         return top
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[LogRows]:
         """Every row, with its probability that of its arm being in its position."""
         offset = 0
         for _ in range(self._chunks):
             self._file.seek(offset)
-            rows: Rows = pickle.load(self._file)
+            rows: LogRows = pickle.load(self._file)
             offset = self._file.tell()
             if not self._logged_probabilities:
                 rows = rows._replace(probability=np.full(rows.size, 1 / len(self.arms)))
@@ -253,14 +253,14 @@ class Log:
             yield rows if self.has_times and self.in_order else rows._replace(at=None)
 
 
-def _is_even(rows: Rows) -> bool:
+def _is_even(rows: LogRows) -> bool:
     """Whether every slot was an even draw from one candidate fewer than the slot before."""
     if rows.probability is None or rows.first is None:
         return True
     return bool(np.allclose(np.diff(1 / rows.probability)[~rows.first[1:]], -1, atol=0.05))
 
 
-def _by_logger(rows: Rows) -> Iterator[tuple[int, Ints]]:
+def _by_logger(rows: LogRows) -> Iterator[tuple[int, Ints]]:
     logger = np.zeros_like(rows.arm) if rows.logger is None else rows.logger
     return ((number, np.flatnonzero(logger == number)) for number in np.unique(logger).tolist())
 
@@ -272,7 +272,7 @@ class _Offers:
         self.offered = np.zeros(0)
         self.taken = np.zeros((0, 1))
 
-    def add(self, rows: Rows, log: Log) -> None:
+    def add(self, rows: LogRows, log: Log) -> None:
         arms, starts = len(log.arms), rows.starts()
         self.offered = np.pad(self.offered, (0, arms - len(self.offered)))
         room = (0, arms - len(self.taken)), (0, log.depth + 1 - self.taken.shape[1])

@@ -7,7 +7,7 @@ import numpy as np
 from allocation.base.diversity import list_distance
 from allocation.base.types import Context, Floats
 from allocation.features.encoding import distinct
-from allocation.lab.log import Log, Rows
+from allocation.lab.log import Log, LogRows
 from allocation.lab.rewards import Expectation
 from allocation.policies.policy import Policy
 
@@ -28,7 +28,7 @@ class Play(NamedTuple):
     distances: list[float]
 
 
-def play(policy: Policy, log: Log, rows: Rows, expectation: Expectation | None) -> Play:
+def play(policy: Policy, log: Log, rows: LogRows, expectation: Expectation | None) -> Play:
     """Exact for single arms. Slates are sampled, which adds noise but no bias."""
     now = 0.0 if rows.at is None else float(rows.at[0])
     personal = policy.contextual and rows.contexts is not None
@@ -64,7 +64,7 @@ def play(policy: Policy, log: Log, rows: Rows, expectation: Expectation | None) 
     return Play(weights[index, rows.arm], direct, shown, distances)
 
 
-def _by_decision(policy: Policy, log: Log, rows: Rows, expectation: Expectation | None) -> Play:
+def _by_decision(policy: Policy, log: Log, rows: LogRows, expectation: Expectation | None) -> Play:
     starts = rows.starts().tolist()
     slot = [0] * rows.size if rows.position is None else (rows.position - 1).tolist()
     chosen, slates = np.full(rows.size, -1), []

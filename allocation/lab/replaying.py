@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import asdict
 
 from allocation.base.types import Feedback, PolicyError
-from allocation.lab.estimators import Sums
-from allocation.lab.log import LabError, Log, Rows
+from allocation.lab.estimators import EstimatorSums
+from allocation.lab.log import LabError, Log, LogRows
 from allocation.lab.playing import MAX_CELLS, play
-from allocation.lab.reports import Outcome, Report, Summary, report_of
+from allocation.lab.reports import LogSummary, PolicyResult, ReplayReport, report_of
 from allocation.lab.rewards import Expectation, RewardModel
 from allocation.lab.settings import Spec, grid, label_of
 from allocation.policies.registry import make_policy
@@ -20,7 +20,7 @@ from allocation.policies.registry import make_policy
 Progress = Callable[[float], None]
 EARLIER_SHARE = 0.7
 # However few rows match, a policy learns at least this often in the course of a log.
-MIN_LESSONS, MAX_WINDOW = 50, 20_000
+MIN_UPDATES, MAX_WINDOW = 50, 20_000
 
 
 def replay(
@@ -32,7 +32,7 @@ def replay(
     seed: int = 0,
     model: bool = True,
     progress: Progress = lambda share: None,
-) -> Report:
+) -> ReplayReport:
     """Estimate what each policy, or each of a `grid` of them, would have earned.
 
     A policy learns after about every `batch` matching rows, and of a row only `delay_seconds`
@@ -45,7 +45,7 @@ def replay(
     if batch < 1 or not delay_seconds >= 0 or seed < 0:
         raise LabError("The batch must be at least 1, and the delay and the seed at least 0.")
     try:
-        runs = [Run(log, spec, delay_seconds, seed) for spec in specs]
+        runs = [PolicyReplay(log, spec, delay_seconds, seed) for spec in specs]
         fitting = 1 / (len(specs) + 2) if model and log.has_probabilities else 0.0
         rewards = RewardModel(log, lambda n: progress(fitting * n / log.size)) if fitting else None
         _play_through(
@@ -58,7 +58,7 @@ def replay(
 
 def _play_through(
     log: Log,
-    runs: list["Run"],
+    runs: list["PolicyReplay"],
     rewards: RewardModel | None,
     batch: int,
     seed: int,
@@ -66,7 +66,7 @@ def _play_through(
 ) -> None:
     # A stream of its own: a made-up log may have been drawn with this very seed.
     rng, rate = np.random.default_rng([seed, *b"replay"]), log.low_probability
-    window = min(batch / rate, log.size / MIN_LESSONS, MAX_WINDOW)
+    window = min(batch / rate, log.size / MIN_UPDATES, MAX_WINDOW)
     if log.has_contexts:
         window = min(window, max(MAX_CELLS / 4 / len(log.arms), 1000))
     seen = decisions = 0
@@ -81,7 +81,7 @@ def _play_through(
             seen, decisions = seen + rows.size, decisions + len(rows.starts())
 
 
-class Run:
+class PolicyReplay:
     """One policy's way through the log."""
 
     def __init__(self, log: Log, spec: Spec, delay: float, seed: int) -> None:
@@ -95,11 +95,11 @@ class Run:
         if timed and not (log.has_times and log.in_order):
             raise LabError("A delay, a window or a half-life needs a log with times, in order.")
         self.partial, self.absent, self.row = log.partial_arms(), set[int](), 0
-        self.waiting: deque[Rows] = deque()
-        self.parts = Sums(len(log.arms)), Sums(len(log.arms))
+        self.waiting: deque[LogRows] = deque()
+        self.parts = EstimatorSums(len(log.arms)), EstimatorSums(len(log.arms))
 
     def step(
-        self, rows: Rows, expectation: Expectation | None, luck: Any, rate: float, later: bool
+        self, rows: LogRows, expectation: Expectation | None, luck: Any, rate: float, later: bool
     ) -> None:
         assert rows.probability is not None
         self._admit_arms(rows)
@@ -116,7 +116,7 @@ class Run:
         if self.policy.learns and len(kept := accepted.nonzero()[0]):
             self.waiting.append(rows.only(kept))
 
-    def _admit_arms(self, rows: Rows) -> None:
+    def _admit_arms(self, rows: LogRows) -> None:
         known = len(self.policy.keys)
         if known < len(self.log.arms):
             due = len(self.arrivals) if rows.at is None else bisect_right(self.arrivals, rows.at[0])
@@ -145,7 +145,7 @@ class Run:
                     return
             self._teach(rows, now)
 
-    def _teach(self, rows: Rows, now: float | None) -> None:
+    def _teach(self, rows: LogRows, now: float | None) -> None:
         contexts = rows.contexts if self.policy.contextual else None
         position = rows.position if self.log.depth > 1 else None
         if rows.at is None and position is None:
@@ -156,21 +156,21 @@ class Run:
             )
             self.policy.update(feedback, now)
 
-    def outcome(self, with_model: bool) -> Outcome:
+    def outcome(self, with_model: bool) -> PolicyResult:
         earlier, later = self.parts
         whole, *parts = (s.figures(self.log, with_model) for s in (earlier + later, earlier, later))
         named = {"policy": label_of(self.spec), "spec": self.spec}
-        return Outcome(**asdict(whole), **named, earlier=parts[0], later=parts[1])  # type: ignore[arg-type]
+        return PolicyResult(**asdict(whole), **named, earlier=parts[0], later=parts[1])  # type: ignore[arg-type]
 
 
-def summary_of(log: Log) -> Summary:
+def summary_of(log: Log) -> LogSummary:
     notes = log.notes[:]
     if log.has_times and not log.in_order:
         notes.append("The rows are not in order of time, so they were replayed as they stand.")
     if partial := log.partial_arms():
         notes.append(f"Arms that came late or left early count only meanwhile: {len(partial):,}.")
     mean = log.reward / log.size
-    return Summary(
+    return LogSummary(
         log.size,
         len(log.arms),
         log.depth,

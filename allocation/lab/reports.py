@@ -9,51 +9,51 @@ MIN_CLICKS, MIN_EFFECTIVE_N, MIN_EFFECTIVE_CLICKS = 100, 100, 20
 MEAN_WEIGHTS = (0.8, 1.25)
 
 
-class Estimate(Struct):
+class PolicyValue(Struct):
     """Reward per impression, with its 95% interval."""
 
     value: float
     interval: tuple[float, float]
 
 
-class Diversity(Struct):
+class SlateDiversity(Struct):
     coverage: float | None
     entropy: float | None
     gini: float | None
     ilad: float | None
 
 
-class Figures(Struct, kw_only=True):
+class PolicyEstimates(Struct, kw_only=True):
     """A policy over some of the log. `logged` is what was really earned there."""
 
     rows: int
-    logged: Estimate | None
-    replay: Estimate | None
-    ipw: Estimate | None
-    snipw: Estimate | None
-    dm: Estimate | None
-    dr: Estimate | None
+    logged: PolicyValue | None
+    replay: PolicyValue | None
+    ipw: PolicyValue | None
+    snipw: PolicyValue | None
+    dm: PolicyValue | None
+    dr: PolicyValue | None
     effective_n: float | None
     mean_weight: float | None
     matched: int
-    diversity: Diversity
+    diversity: SlateDiversity
 
     @property
-    def best(self) -> Estimate | None:
+    def best(self) -> PolicyValue | None:
         return self.dr or self.snipw
 
 
-class Outcome(Figures, kw_only=True):
+class PolicyResult(PolicyEstimates, kw_only=True):
     """Over the whole log. Settings are chosen on the `earlier` part and judged on the `later`."""
 
     policy: str
     spec: dict[str, Any]
-    earlier: Figures
-    later: Figures
+    earlier: PolicyEstimates
+    later: PolicyEstimates
     problem: str | None = None
 
 
-class Summary(Struct):
+class LogSummary(Struct):
     rows: int
     arms: int
     depth: int
@@ -65,21 +65,21 @@ class Summary(Struct):
     notes: list[str]
 
 
-class Report(Struct):
+class ReplayReport(Struct):
     """`ranking` is best first, and None if the log cannot tell; `verdict` says which, and why.
 
     `frontier` lists the policies that none beat on both reward and `measure` in the earlier part.
     """
 
-    log: Summary
-    policies: list[Outcome]
+    log: LogSummary
+    policies: list[PolicyResult]
     ranking: list[str] | None
     verdict: str
     measure: str
     frontier: list[str]
 
 
-def report_of(log: Summary, outcomes: list[Outcome]) -> Report:
+def report_of(log: LogSummary, outcomes: list[PolicyResult]) -> ReplayReport:
     general = _problem_with(log)
     for outcome in outcomes:
         outcome.problem = general or _overlap_problem(log, outcome)
@@ -89,7 +89,7 @@ def report_of(log: Summary, outcomes: list[Outcome]) -> Report:
     measure = "ilad" if with_ilad else "entropy"
     if len(sound) < min(len(outcomes), 2):
         reason = next(outcome.problem for outcome in outcomes if outcome.problem)
-        return Report(
+        return ReplayReport(
             log, outcomes, None, f"This log cannot rank these policies. {reason}", measure, []
         )
     (best, leader), rest = sound[0], sound[1:]
@@ -100,18 +100,18 @@ def report_of(log: Summary, outcomes: list[Outcome]) -> Report:
     else:
         verdict = f"{leader.policy} leads, but its interval overlaps another's. Test them online."
     ranked = [outcome for _, outcome in sound]
-    return Report(
+    return ReplayReport(
         log, outcomes, [o.policy for o in ranked], verdict, measure, _frontier(ranked, measure)
     )
 
 
-def _problem_with(log: Summary) -> str | None:
+def _problem_with(log: LogSummary) -> str | None:
     if not log.has_probabilities:
         return "It has no probabilities, so replay holds only if its arms were chosen at random."
     return None
 
 
-def _overlap_problem(log: Summary, outcome: Outcome) -> str | None:
+def _overlap_problem(log: LogSummary, outcome: PolicyResult) -> str | None:
     effective, weight = outcome.effective_n or 0.0, outcome.mean_weight or 0.0
     what = "clicks" if log.binary else "rewards"
     if effective < MIN_EFFECTIVE_N:
@@ -130,7 +130,7 @@ def _overlap_problem(log: Summary, outcome: Outcome) -> str | None:
     return None
 
 
-def _frontier(outcomes: list[Outcome], measure: str) -> list[str]:
+def _frontier(outcomes: list[PolicyResult], measure: str) -> list[str]:
     points = [
         (one.earlier.best.value, getattr(one.earlier.diversity, measure) or 0.0, one.policy)
         for one in outcomes

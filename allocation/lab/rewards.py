@@ -7,13 +7,13 @@ import numpy as np
 
 from allocation.base.types import Feedback, Floats, Ints
 from allocation.features.encoding import distinct
-from allocation.lab.log import Log, Rows
+from allocation.lab.log import Log, LogRows
 from allocation.policies.registry import make_policy
 
 FOLDS = 2
 # Curves pay for their cost while the log is small. With very many arms, contexts do not.
 CURVED_ROWS, MAX_CONTEXT_ARMS = 200_000, 2000
-FIRST_LESSON, LESSON_GROWTH = 256, 1.5
+FIRST_BATCH, BATCH_GROWTH = 256, 1.5
 
 
 class Expectation(NamedTuple):
@@ -39,13 +39,13 @@ class RewardModel:
         for chunk in log.chunks():
             while chunk.size:
                 # Lessons start small, since each also revises the strength of the prior.
-                rows = next(chunk.parts(max(FIRST_LESSON, int(seen * (LESSON_GROWTH - 1)))))
+                rows = next(chunk.parts(max(FIRST_BATCH, int(seen * (BATCH_GROWTH - 1)))))
                 self._learn(rows, folds_of(rows, decisions))
                 decisions, seen = decisions + len(rows.starts()), seen + rows.size
                 chunk = chunk.part(rows.size, chunk.size)
                 progress(seen)
 
-    def _learn(self, rows: Rows, fold: Ints) -> None:
+    def _learn(self, rows: LogRows, fold: Ints) -> None:
         for number, model in enumerate(self.models):
             own = rows.only(np.flatnonzero(fold != number))
             contexts = own.contexts if self.contextual else None
@@ -53,7 +53,7 @@ class RewardModel:
                 Feedback(own.arm, 1, own.reward, own.reward**2, None, own.position, contexts)
             )
 
-    def expect(self, rows: Rows, decisions_before: int) -> Expectation:
+    def expect(self, rows: LogRows, decisions_before: int) -> Expectation:
         fold = folds_of(rows, decisions_before)
         contexts, index = distinct(rows.contexts if self.contextual else None, rows.size)
         table = np.vstack([model.expected(contexts) for model in self.models])
@@ -65,7 +65,7 @@ class RewardModel:
         return Expectation(table, fold * len(contexts) + index, factor)
 
 
-def folds_of(rows: Rows, decisions_before: int) -> Ints:
+def folds_of(rows: LogRows, decisions_before: int) -> Ints:
     number = np.arange(1, rows.size + 1) if rows.first is None else rows.first.cumsum()
     # Scrambled, as taking turns could fall in step with a pattern in the log.
     scrambled = (number + decisions_before) * 2654435761 % 2**31

@@ -13,7 +13,7 @@ from allocation.lab.settings import Spec, grid, label_of
 from allocation.policies.policy import Policy
 from allocation.policies.registry import make_policy
 
-MAX_ARMS, MAX_AUDIENCES, MAX_ROUNDS, MAX_RUNS, MAX_LESSONS = 1000, 20, 10**8, 1000, 5000
+MAX_ARMS, MAX_AUDIENCES, MAX_ROUNDS, MAX_RUNS, MAX_UPDATES = 1000, 20, 10**8, 1000, 5000
 POINTS = 50
 # A policy explores too much if that still costs it this share of what an even split loses.
 STILL_LOSING = 0.3
@@ -155,9 +155,9 @@ def check_size(world: World, rounds: int, runs: int, batch: int, seed: int) -> N
         raise LabError(
             f"Rounds run from 1 to {MAX_ROUNDS:,}, runs to {MAX_RUNS:,} and the batch to 1,000,000."
         )
-    if rounds / batch > MAX_LESSONS:
+    if rounds / batch > MAX_UPDATES:
         raise LabError(
-            f"For so many rounds, the batch must be at least {-(-rounds // MAX_LESSONS)}."
+            f"For so many rounds, the batch must be at least {-(-rounds // MAX_UPDATES)}."
         )
 
 

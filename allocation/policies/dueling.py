@@ -20,7 +20,7 @@ from allocation.policies.settings import (
     SLATE_RULES,
     Setting,
 )
-from allocation.ranking.columns import ORDER, SCORE, Columns, columns_of
+from allocation.ranking.columns import ORDER, SCORE, CandidateColumns, columns_of
 from allocation.ranking.notes import Note, note_of, with_note, without_note
 from allocation.ranking.team_draft import TeamDraft, ranking
 from allocation.selection import rules
@@ -65,7 +65,7 @@ class Dueling(Policy):
         # The ranker's reward, the perturbed copies', and the squares of both.
         self.earned = np.zeros(3)
         self._pending: dict[str, deque[Context]] = defaultdict(lambda: deque(maxlen=MAX_PENDING))
-        self._live: tuple[Pool, Columns] | None = None
+        self._live: tuple[Pool, CandidateColumns] | None = None
 
     def choose(self, context: Context = None) -> Choice:
         """The duel is kept until `learn` hears of this arm."""
@@ -167,7 +167,7 @@ class Dueling(Policy):
             weights[names.index(start)] += 1.0
         return weights
 
-    def _columns(self, pool: Pool, free: Mask) -> Columns:
+    def _columns(self, pool: Pool, free: Mask) -> CandidateColumns:
         places = free.nonzero()[0][:MAX_SLATE]
         if pool is not self.table.live:
             return columns_of(pool, places, ordered=True)

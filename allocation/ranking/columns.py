@@ -6,7 +6,7 @@ import numpy as np
 
 from allocation.base.types import Arm, Floats, Ints
 from allocation.features.encoding import Inferred
-from allocation.ranking.memory import ArmMemory
+from allocation.ranking.arm_cache import ArmCache
 from allocation.ranking.notes import record_of
 from allocation.selection.arms import Pool
 
@@ -14,7 +14,7 @@ ORDER, SCORE = "(order)", "(score)"
 MAX_COLUMNS = 256
 
 
-class Columns(NamedTuple):
+class CandidateColumns(NamedTuple):
     """The inputs that differ between the candidates at `places`, and each one's deviation."""
 
     places: Ints
@@ -30,13 +30,13 @@ def _flattened(arm: Arm) -> tuple[tuple[str, ...], Floats]:
 
 
 # For the whole process, since a policy is loaded afresh whenever it has learnt.
-_flat = ArmMemory(lambda arms: [_flattened(arm) for arm in arms])
+_flat = ArmCache(lambda arms: [_flattened(arm) for arm in arms])
 
 
-def columns_of(pool: Pool, places: Ints, *, ordered: bool) -> Columns:
+def columns_of(pool: Pool, places: Ints, *, ordered: bool) -> CandidateColumns:
     """Numbers count in standard deviations among the candidates, so their units do not matter."""
     if not len(places):
-        return Columns(places, [], np.zeros((0, 0)), np.zeros(0))
+        return CandidateColumns(places, [], np.zeros((0, 0)), np.zeros(0))
     layouts, numbers = zip(*_flat.of([pool.arm(place) for place in places.tolist()]), strict=True)
     index: dict[str, int] = {}
     targets = {
@@ -56,4 +56,4 @@ def columns_of(pool: Pool, places: Ints, *, ordered: bool) -> Columns:
     values = values[:, varies]
     spread = values.std(axis=0)
     scale = np.where(((values == 0) | (values == 1)).all(axis=0), 1.0, spread)
-    return Columns(places, names, (values - values.mean(axis=0)) / scale, spread / scale)
+    return CandidateColumns(places, names, (values - values.mean(axis=0)) / scale, spread / scale)

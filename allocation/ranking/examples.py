@@ -29,13 +29,13 @@ class Shown(NamedTuple):
 class Examples:
     """A row for each slot. `arm_of` describes the arms that their requests did not."""
 
-    def __init__(self, showings: Iterable[Shown], arm_of: Callable[[str], Arm] = Arm) -> None:
+    def __init__(self, slates: Iterable[Shown], arm_of: Callable[[str], Arm] = Arm) -> None:
         self.arms: list[Arm] = []
         self.contexts: list[dict[str, Any]] = []
         self.recents: list[list[str]] = []
         latest: dict[str, int] = {}
         rows: list[tuple[float, ...]] = []
-        for number, shown in enumerate(showings):
+        for number, shown in enumerate(slates):
             note = note_of(shown.context)
             self.contexts.append(without_note(shown.context))
             self.recents.append(note.recent)
@@ -50,7 +50,7 @@ class Examples:
                     (number, latest[key], place, note.scores.get(key, 0), *labels, shown.at)
                 )
         table = np.array(rows, np.float64).reshape(-1, 7).T
-        self.showing, self.arm, slots = table[:3].astype(np.int64)
+        self.slate, self.arm, slots = table[:3].astype(np.int64)
         self.slot = slots.clip(0, POSITIONS - 1)
         self.score = table[3].clip(-100, 100).astype(np.float32)
         self.reward, self.click, self.at = table[4:]
@@ -60,11 +60,11 @@ class Examples:
 
     def inputs(self, rows: Ints, vectors: Vectors | None) -> Inputs:
         """Columns and scales, from these rows alone."""
-        contexts = [self.contexts[number] for number in np.unique(self.showing[rows]).tolist()]
+        contexts = [self.contexts[number] for number in np.unique(self.slate[rows]).tolist()]
         return Inputs.fit([self.arms[arm] for arm in self.arm[rows].tolist()], contexts, vectors)
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     items: Items
     units: Units
     score: Array
@@ -87,11 +87,11 @@ class Encoded:
     def by(cls, trained: Network, examples: Examples) -> "Encoded":
         return cls(examples, trained.inputs, trained.vectors)
 
-    def batch(self, rows: Ints) -> Batch:
-        arm, showing = self.examples.arm[rows], self.examples.showing[rows]
-        return Batch(
+    def batch(self, rows: Ints) -> Minibatch:
+        arm, slate = self.examples.arm[rows], self.examples.slate[rows]
+        return Minibatch(
             Items._make(part[arm] for part in self.items),
-            Units._make(part[showing] for part in self.units),
+            Units._make(part[slate] for part in self.units),
             self.examples.score[rows],
             self.examples.slot[rows],
         )

@@ -21,7 +21,7 @@ MAX_KEYS, MIN_SHOWN = 20_000, 5
 SAMPLE = 20_000
 
 
-class Columns:
+class ScaledEncoder:
     """Records as numbers of about 1, with long tails drawn in."""
 
     def __init__(self, names: Any, centre: Singles, scale: Singles) -> None:
@@ -66,7 +66,9 @@ class Units(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, keys: list[str], arm: Columns, context: Columns, dimensions: int) -> None:
+    def __init__(
+        self, keys: list[str], arm: ScaledEncoder, context: ScaledEncoder, dimensions: int
+    ) -> None:
         self.keys, self.arm, self.context, self.dimensions = keys, arm, context, dimensions
         self._rows = {key: row for row, key in enumerate(keys, 1)}
 
@@ -75,10 +77,10 @@ class Inputs:
         cls, shown: Sequence[Arm], contexts: Sequence[Mapping[str, Any]], vectors: Vectors | None
     ) -> Self:
         counts = Counter(arm.key for arm in shown).most_common(MAX_KEYS)
-        arm = Columns.fit([record_of(arm) for arm in shown[:: len(shown) // SAMPLE + 1]])
+        arm = ScaledEncoder.fit([record_of(arm) for arm in shown[:: len(shown) // SAMPLE + 1]])
         keys = [key for key, count in counts if count >= MIN_SHOWN]
         dimensions = vectors([shown[0].key]).shape[1] if vectors else 0
-        return cls(keys, arm, Columns.fit(contexts), dimensions)
+        return cls(keys, arm, ScaledEncoder.fit(contexts), dimensions)
 
     def items(self, arms: Sequence[Arm], vectors: Vectors | None) -> Items:
         keys = [arm.key for arm in arms]
@@ -113,4 +115,4 @@ class Inputs:
     @classmethod
     def restored(cls, state: list[Any]) -> Self:
         keys, arm, context, dimensions = state
-        return cls(keys, Columns(*arm), Columns(*context), dimensions)
+        return cls(keys, ScaledEncoder(*arm), ScaledEncoder(*context), dimensions)

@@ -13,8 +13,8 @@ from msgspec import Raw
 
 from allocation.base import storage
 from allocation.base.types import Arm, Floats, PolicyError, Singles
+from allocation.ranking.arm_cache import ArmCache
 from allocation.ranking.inputs import Inputs, Items, Units, Vectors
-from allocation.ranking.memory import ArmMemory
 from allocation.ranking.objectives import TOWERS, Array, log_expected
 
 FORMAT = 1
@@ -74,7 +74,7 @@ class Network:
     version: int | None = None
 
     def __post_init__(self) -> None:
-        self._embedded = ArmMemory(self._embed_afresh)
+        self._embedded = ArmCache(self._embed_afresh)
 
     def read_from(self, vectors: Vectors | None) -> None:
         if vectors != self.vectors:

@@ -61,7 +61,7 @@ def logits_of(objective: str, means: Floats) -> Floats:
     return logits
 
 
-class Figures(NamedTuple):
+class HeldOutScores(NamedTuple):
     """On held-out rows. `calibration` is the predicted reward over the real one."""
 
     loss: float
@@ -69,13 +69,13 @@ class Figures(NamedTuple):
     calibration: float | None
 
 
-def figures_of(objective: str, logits: Floats, labels: Floats) -> Figures:
+def figures_of(objective: str, logits: Floats, labels: Floats) -> HeldOutScores:
     reward, score = labels[:, -1], log_expected(np, objective, logits)
     mean = float(reward.mean())
     lost = float(loss(np, objective, logits, labels, mean or 1.0).mean())
     against = np.ones(len(reward)) if objective == "watch_time" else 1 - reward
     calibration = float(np.exp(score.clip(max=300)).mean() / mean) if mean else None
-    return Figures(lost, auc(score, reward, against), calibration)
+    return HeldOutScores(lost, auc(score, reward, against), calibration)
 
 
 def auc(score: Floats, positive: Floats, negative: Floats) -> float | None:

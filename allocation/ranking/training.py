@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from allocation.base.types import Floats, Ints
-from allocation.ranking.examples import Batch, Encoded
+from allocation.ranking.examples import Encoded, Minibatch
 from allocation.ranking.network import LOWER, Weights
 from allocation.ranking.objectives import loss
 
@@ -39,8 +39,8 @@ def fit(
 ) -> Weights:
     """The weights that did best on a share of the slates that was set aside."""
     rng, usual = np.random.default_rng(seed), float(labels[rows, -1].mean())
-    showing = data.examples.showing[rows]
-    aside = (rng.random(showing.max() + 1) < CHECKED_SHARE)[showing]
+    slate = data.examples.slate[rows]
+    aside = (rng.random(slate.max() + 1) < CHECKED_SHARE)[slate]
     checked, rows = (rows[aside], rows[~aside]) if 0 < aside.sum() < len(rows) else (rows, rows)
     frozen = {name: start[name] for name in LOWER if upper_only}
     learnt = {name: values for name, values in start.items() if name not in frozen}
@@ -49,7 +49,7 @@ def fit(
         optax.clip_by_global_norm(5.0), optax.adamw(RATE, weight_decay=DECAY, mask=decayed)
     )
 
-    def cost(learnt: Weights, frozen: Weights, batch: Batch, wanted: Any) -> Any:
+    def cost(learnt: Weights, frozen: Weights, batch: Minibatch, wanted: Any) -> Any:
         weights = frozen | learnt
         lost = loss(jnp, objective, batch.logits(jnp, weights), wanted, usual).mean()
         return lost + KEY_PRIOR / len(rows) * (weights["key"] ** 2).sum()

@@ -10,7 +10,7 @@ from allocation.base.types import Floats, Ints, PolicyError
 from allocation.ranking.examples import Encoded, Examples
 from allocation.ranking.inputs import Vectors
 from allocation.ranking.network import POSITIONS, Network, initial
-from allocation.ranking.objectives import Figures, figures_of, labels_of, logits_of
+from allocation.ranking.objectives import HeldOutScores, figures_of, labels_of, logits_of
 
 MIN_ROWS, MIN_REWARDED, MAX_ROWS = 1000, 30, 500_000
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.15, 30_000
@@ -21,8 +21,8 @@ class Trained(NamedTuple):
     """`rival` is the version in service or, with none, each slot's average reward."""
 
     network: Network
-    figures: Figures
-    rival: Figures
+    figures: HeldOutScores
+    rival: HeldOutScores
     rows: int
     held_out: int
 
@@ -98,7 +98,7 @@ def _split(examples: Examples, reward: Floats, learnt_until: float) -> tuple[Int
     if problem := shortage(size, int(np.count_nonzero(reward))):
         raise PolicyError("log", problem)
     cut = size - min(int(HELD_OUT_SHARE * size), MAX_HELD_OUT)
-    cut = int(examples.showing.searchsorted(examples.showing[cut]))
+    cut = int(examples.slate.searchsorted(examples.slate[cut]))
     cut = max(cut, int(examples.at.searchsorted(learnt_until, "right")))
     if cut == size:
         raise PolicyError("log", "No impression has closed since the serving version learnt.")

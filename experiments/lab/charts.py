@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from allocation.lab import Estimate, Report, Simulation
+from allocation.lab import PolicyValue, ReplayReport, Simulation
 from experiments.core.charts import SERIES, Spec
 
 MEASURES = {"ilad": "Diversity within a list (ILAD)", "entropy": "Diversity (entropy, bits)"}
 _LABEL = {"field": "policy", "type": "nominal", "title": None, "sort": None}
 
 
-def _reward(report: Report, field: str) -> dict[str, Any]:
+def _reward(report: ReplayReport, field: str) -> dict[str, Any]:
     binary = report.log.binary
     return {
         "field": field,
@@ -20,12 +20,12 @@ def _reward(report: Report, field: str) -> dict[str, Any]:
     }
 
 
-def _point(policy: str, found: Estimate) -> dict[str, Any]:
+def _point(policy: str, found: PolicyValue) -> dict[str, Any]:
     low, high = found.interval
     return {"policy": policy, "value": found.value, "low": low, "high": high}
 
 
-def estimates(report: Report) -> Spec:
+def estimates(report: ReplayReport) -> Spec:
     """Each policy's best estimate with its interval, beside what the log really earned."""
     values = [
         _point(one.policy, found) for one in report.policies if (found := one.best or one.replay)
@@ -52,7 +52,7 @@ def estimates(report: Report) -> Spec:
     }
 
 
-def frontier(report: Report) -> Spec:
+def frontier(report: ReplayReport) -> Spec:
     """Drawn from the later part of the log. Policies that were beaten earlier are hollow."""
     values = [
         _point(one.policy, found)
@@ -97,7 +97,7 @@ def frontier(report: Report) -> Spec:
     }
 
 
-def replayed(report: Report) -> Spec:
+def replayed(report: ReplayReport) -> Spec:
     return frontier(report) if len(report.ranking or ()) > 2 else estimates(report)
 
 

@@ -8,7 +8,7 @@ from django.http import Http404, HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
 from allocation.features.encoding import as_record
-from allocation.lab import Log, Rows
+from allocation.lab import Log, LogRows
 from experiments import files
 from experiments.core.errors import Refused
 from experiments.lab import vowpal
@@ -37,7 +37,7 @@ def open_bandit(log: Log) -> Iterator[bytes]:
                     is_number = not isinstance(value, str) and kinds.get(name) != "text"
                     kinds[name] = "number" if is_number else "text"
 
-    def batch(rows: Rows) -> list[tuple[Any, ...]]:
+    def batch(rows: LogRows) -> list[tuple[Any, ...]]:
         assert rows.at is not None
         assert rows.position is not None
         assert rows.probability is not None
@@ -55,7 +55,7 @@ def open_bandit(log: Log) -> Iterator[bytes]:
     return files.export("csv", columns, map(batch, log.chunks()))
 
 
-def _records(rows: Rows) -> Iterator[dict[str, Any]]:
+def _records(rows: LogRows) -> Iterator[dict[str, Any]]:
     for context in [None] * rows.size if rows.contexts is None else rows.contexts:
         yield dict(vowpal.flattened(as_record(context)))
 

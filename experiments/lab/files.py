@@ -10,7 +10,7 @@ import polars as pl
 
 from allocation import Arm
 from allocation.base.feedback import MAX_POSITION
-from allocation.lab import LabError, Log, Rows
+from allocation.lab import LabError, Log, LogRows
 from allocation.lab.replaying import Progress
 from allocation.lab.settings import grid
 from experiments.files import ROW, Column, Table
@@ -113,7 +113,7 @@ def _check(batch: pl.DataFrame, columns: dict[str, Column]) -> None:
         )
 
 
-def _rows(batch: pl.DataFrame, log: Log, named: bool) -> Rows:
+def _rows(batch: pl.DataFrame, log: Log, named: bool) -> LogRows:
     def column(key: str) -> Any:
         return batch[key].to_numpy(writable=True) if key in batch.columns else None
 
@@ -124,7 +124,7 @@ def _rows(batch: pl.DataFrame, log: Log, named: bool) -> Rows:
             if log.index[key] >= known:
                 log.arms[log.index[key]] = Arm(key, names or ())
     position, decision = column("position"), batch.get_column("decision", default=None)
-    return Rows(
+    return LogRows(
         arm,
         column("click"),
         column("probability"),

@@ -9,7 +9,7 @@ import msgspec
 from django.db import transaction
 
 from allocation import PolicyError, check_policy
-from allocation.lab import LabError, Log, Report, grid
+from allocation.lab import LabError, Log, ReplayReport, grid
 from allocation.lab.simulation import check_size
 from experiments.core.audit import Actor
 from experiments.core.errors import Conflict, Refused
@@ -30,7 +30,7 @@ MAX_LESSONS, MAX_VISITORS = 500_000, 500_000_000
 class Replayed(msgspec.Struct):
     """A replay job's result. `arms` are kept for a file, so that a draft can be made from it."""
 
-    report: Report
+    report: ReplayReport
     arms: list[dict[str, Any]]
 
 
@@ -90,7 +90,7 @@ def arms_of(log: Log) -> list[dict[str, Any]]:
     return [{"key": arm.key, "categories": list(arm.categories)} for arm in log.arms]
 
 
-def suggested(report: Report) -> list[str]:
+def suggested(report: ReplayReport) -> list[str]:
     return report.frontier[:SUGGESTED]
 
 

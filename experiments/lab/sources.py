@@ -11,7 +11,7 @@ import numpy as np
 
 from allocation import Arm, info_of
 from allocation.base.feedback import MAX_POSITION
-from allocation.lab import LabError, Log, Rows, World
+from allocation.lab import LabError, Log, LogRows, World
 from allocation.lab.simulation import MAX_ARMS
 from experiments.catalogue.arms import arms_since
 from experiments.core import sql
@@ -153,7 +153,7 @@ def _buckets(
     return chosen
 
 
-def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> Rows:
+def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> LogRows:
     def slots() -> Iterator[tuple[Any, ...]]:
         for at, arms, positions, rewards, y, chances, context, candidates, logger in batch:
             size = len(arms)
@@ -166,11 +166,11 @@ def _rows(batch: list[tuple[Any, ...]], log: Log, metric: Metric) -> Rows:
                     yield arms[slot], rewards[slot], chances[slot], position, at, not slot, *shared
 
     if not (found := list(slots())):
-        return Rows(np.empty(0, np.int64), np.empty(0))
+        return LogRows(np.empty(0, np.int64), np.empty(0))
     arm, reward, chance, position, at, first, contexts, candidates, logger = zip(
         *found, strict=True
     )
-    return Rows(
+    return LogRows(
         log.numbers(arm),
         0 - np.array(reward) if metric.lower_is_better else np.array(reward),
         None if None in chance else np.array(chance),

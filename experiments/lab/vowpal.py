@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from allocation.features.encoding import as_record
-from allocation.lab import Log, Rows
+from allocation.lab import Log, LogRows
 from allocation.lab.replaying import Progress
 from experiments.files import FileError, Table
 from experiments.files.blocks import decoded, line_blocks
@@ -42,7 +42,7 @@ def read(table: Table, progress: Progress) -> Log:
             if parsed:
                 arms, rewards, probabilities, contexts = map(list, zip(*parsed, strict=True))
                 columns = log.numbers(arms), np.array(rewards), np.array(probabilities)
-                log.add(Rows(*columns, contexts=contexts))
+                log.add(LogRows(*columns, contexts=contexts))
             progress(table.progress)
     if unlabelled:
         log.notes.append(f"Lines with no cost were left out: {unlabelled:,}.")

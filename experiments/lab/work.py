@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from allocation.lab import Log, Report, Simulation, grid, replay, simulate
+from allocation.lab import Log, ReplayReport, Simulation, grid, replay, simulate
 from allocation.lab.reports import report_of
 from allocation.lab.settings import Spec
 from experiments.core import jobs
@@ -39,7 +39,7 @@ def run_replay(job: Job, progress: Progress) -> Replayed:
         jobs.job_start(project=job.project, kind=PART, params={"of": job.pk, "policies": share})
         for share in shares[1:]
     ]
-    reports: list[Report] = []
+    reports: list[ReplayReport] = []
     helpers = Job.objects.filter(pk__in=[part.pk for part in parts])
 
     def report(own: float = 0.0) -> None:
@@ -58,7 +58,7 @@ def run_replay(job: Job, progress: Progress) -> Replayed:
     return Replayed(joined(specs, reports), [] if job.experiment else arms_of(log))
 
 
-def joined(specs: list[Spec], reports: list[Report]) -> Report:
+def joined(specs: list[Spec], reports: list[ReplayReport]) -> ReplayReport:
     """One report from those of a grid's parts."""
     outcomes = [outcome for done in reports for outcome in done.policies]
     outcomes.sort(key=lambda outcome: specs.index(outcome.spec))
@@ -69,7 +69,7 @@ def pace_of(options: Tuning) -> dict[str, Any]:
     return {"batch": options.batch, "delay_seconds": options.delay_seconds, "seed": options.seed}
 
 
-def _outcome_of(part: Job, waiting: Callable[[], None]) -> Report | None:
+def _outcome_of(part: Job, waiting: Callable[[], None]) -> ReplayReport | None:
     """The part's report once it is done. None if it never started, or its worker was lost."""
     found = Job.objects.filter(pk=part.pk)
     found.filter(state=Job.State.QUEUED).update(state=Job.State.CANCELLED)
@@ -77,10 +77,10 @@ def _outcome_of(part: Job, waiting: Callable[[], None]) -> Report | None:
         waiting()
         time.sleep(0.2)
     done = found.filter(state=Job.State.DONE).first()
-    return msgspec.convert(done.result, Report) if done else None
+    return msgspec.convert(done.result, ReplayReport) if done else None
 
 
-def run_part(part: Job, progress: Progress) -> Report:
+def run_part(part: Job, progress: Progress) -> ReplayReport:
     job = Job.objects.filter(pk=part.params["of"], state=Job.State.RUNNING).first()
     if job is None:
         jobs.job_cancel(part)
@@ -104,7 +104,7 @@ def _log(job: Job, progress: Progress) -> Log:
     return log_of(job.experiment, options.bucket, job.created_at, lambda: progress(0.0))
 
 
-def _replay(job: Job, log: Log, specs: list[Spec], progress: Progress) -> Report:
+def _replay(job: Job, log: Log, specs: list[Spec], progress: Progress) -> ReplayReport:
     return replay(log, specs, **pace_of(_options(job)), progress=progress)
 
 

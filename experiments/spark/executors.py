@@ -15,7 +15,7 @@ import django
 import msgspec
 from django.apps import apps
 
-from allocation.lab import LabError, Report, replay
+from allocation.lab import LabError, ReplayReport, replay
 
 
 def _set_up() -> None:
@@ -65,7 +65,7 @@ def _in_order(rows: list[Any] | None) -> Iterator[tuple[Any, ...]]:
 
 def replay_share(
     source: bytes, folder: Path, columns: list[str], pace: dict[str, Any], specs: list[Any]
-) -> Report | LabError:
+) -> ReplayReport | LabError:
     """Replay some of a grid's policies over the whole log. `source` is from our own driver."""
     _set_up()
     from experiments.lab.sources import BATCH

@@ -5,7 +5,7 @@ from functools import partial
 
 from django.utils import timezone
 
-from allocation.lab import LabError, Report, grid
+from allocation.lab import LabError, ReplayReport, grid
 from experiments.lab.options import ExperimentReplay
 from experiments.lab.sources import source_of
 from experiments.lab.work import joined, pace_of
@@ -15,7 +15,7 @@ from experiments.spark import executors
 from experiments.spark.workspace import Workspace
 
 
-def replay(space: Workspace, experiment: Experiment, options: ExperimentReplay) -> Report:
+def replay(space: Workspace, experiment: Experiment, options: ExperimentReplay) -> ReplayReport:
     specs = grid(*options.policies)
     source = source_of(experiment, options.bucket, timezone.now())
     params = source.params

@@ -11,7 +11,7 @@ from manyarms.cli._output import print_json, print_table, working
 from manyarms.cli._project import project_named
 
 if TYPE_CHECKING:
-    from allocation.lab import Estimate, Log, Report
+    from allocation.lab import Log, PolicyValue, ReplayReport
 
 
 @click.command("replay", cls=ListsContext)
@@ -76,7 +76,7 @@ def command(
         _make_draft(draft, report, log, project, experiment, file.name if file else "its own log")
 
 
-def present(report: "Report", as_json: bool, plot: Path | None) -> None:
+def present(report: "ReplayReport", as_json: bool, plot: Path | None) -> None:
     from experiments.lab import charts
 
     if as_json:
@@ -88,7 +88,12 @@ def present(report: "Report", as_json: bool, plot: Path | None) -> None:
 
 
 def _make_draft(
-    key: str, report: "Report", log: "Log", project: str | None, experiment: str | None, source: str
+    key: str,
+    report: "ReplayReport",
+    log: "Log",
+    project: str | None,
+    experiment: str | None,
+    source: str,
 ) -> None:
     from manyarms.runtime import database_ready
 
@@ -105,10 +110,10 @@ def _make_draft(
     click.echo(f"Made the draft {key}, with the buckets {buckets}.", err=True)
 
 
-def _show(report: "Report") -> None:
+def _show(report: "ReplayReport") -> None:
     log, style = report.log, ".2%" if report.log.binary else ".4g"
 
-    def cell(found: "Estimate | None") -> str:
+    def cell(found: "PolicyValue | None") -> str:
         if found is None:
             return "-"
         low, high = (f"{end:{style}}" for end in found.interval)

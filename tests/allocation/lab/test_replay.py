@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from allocation import Arm, make_policy
-from allocation.lab import LabError, Log, Rows, World, grid, replay, simulate
+from allocation.lab import LabError, Log, LogRows, World, grid, replay, simulate
 from allocation.lab.playground import frames
 from experiments.lab.files import read_log
 from experiments.lab.options import FileReplay
@@ -113,7 +113,7 @@ def test_slates_are_judged_slot_by_slot_and_a_cap_trades_clicks_for_diversity(of
     clicks = (rng.random(8000) < rates[arm] * factor[position - 1]) * 1.0
     chances, candidates = np.array([c.probability for c in choices]), [list("abcd")] * 8000
     log.add(
-        Rows(
+        LogRows(
             arm,
             clicks,
             chances,
@@ -136,7 +136,7 @@ def test_memory_does_not_grow_with_the_log():
         log, rng = Log("ab"), np.random.default_rng(1)
         tracemalloc.start()
         for _ in range(chunks):
-            log.add(Rows(rng.integers(2, size=20_000), rng.random(20_000), np.full(20_000, 0.5)))
+            log.add(LogRows(rng.integers(2, size=20_000), rng.random(20_000), np.full(20_000, 0.5)))
         replay(log, ["thompson"], batch=5000)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -229,7 +229,7 @@ def test_a_personalised_log_of_slates_is_judged_by_its_first_slots():
     position, log = np.tile([1, 2], users), Log("abcd", conditional=True)
     contexts = [{"likes": str(kind)} for kind in liked.repeat(2)]
     columns = (order.ravel(), clicks.ravel() * 1.0, chances.ravel(), position)
-    log.add(Rows(*columns, None, position == 1, contexts))
+    log.add(LogRows(*columns, None, position == 1, contexts))
     (even,) = replay(log, ["fixed"]).policies
     assert [even.ipw.value, even.dr.value] == approx([0.09, 0.09], abs=0.006)
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 MAX_KEPT = 50_000
 
 
-class ArmMemory(Generic[T]):
+class ArmCache(Generic[T]):
     """An entry serves only an arm that is described alike. Threads may share it."""
 
     def __init__(self, derive: Callable[[list[Arm]], Sequence[T]]) -> None:
