@@ -23,6 +23,7 @@ from allocation.lab.playing import play
 from allocation.lab.rewards import RewardModel
 from benchmarks.harness import Report, peer_python
 from benchmarks.peers import bandit_games as games
+from experiments.files import Table
 from experiments.lab.files import read_log
 from experiments.lab.options import FileReplay
 
@@ -34,7 +35,7 @@ def open_bandit(report, options):
     expected = json.loads((options.data / "expected.json").read_text())["obd"]
     for campaign in ("all", "men", "women"):
         path = options.data / f"obd/bts_{campaign}.csv.gz"
-        log = read_log(path, FileReplay(policies=["fixed"]), lambda share: None)
+        log = read_log(Table(path), FileReplay(policies=["fixed"]), lambda share: None)
         (found,) = replay(log, ["fixed"]).policies
         reference = expected[campaign]["uniform_from_bts"]
         error = max(abs(getattr(found, n).value / reference[n] - 1) for n in ("ipw", "snipw"))
@@ -133,7 +134,7 @@ def speed(report, options):
 
 def peak_mebibytes(path):
     columns = FileReplay(policies=["thompson"], arm="arm", click="click", probability="p")
-    replay(read_log(path, columns, lambda share: None), columns.policies)
+    replay(read_log(Table(path), columns, lambda share: None), columns.policies)
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 

@@ -10,7 +10,7 @@ from experiments.api.endpoints import ONE, Call, endpoint, from_text
 from experiments.api.views import JobView, job_view
 from experiments.services import applying, planner, snippets, uploads
 from experiments.services.breakdown import BreakdownSpec, breakdown_start
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import AnalyzeSpec, ImportSpec
 from experiments.serving import lookup
 from experiments.transfer import exports
 from manyarms_sdk.wire import Key
@@ -71,10 +71,10 @@ def apply(call: Call, body: applying.Document) -> AppliedAll:
     return AppliedAll(applying.apply(project=call.project, document=body, actor=call.actor))
 
 
-@endpoint("POST", "analyze", upload=uploads.AnalyzeSpec)
+@endpoint("POST", "analyze", upload=AnalyzeSpec)
 def analyze(call: Call) -> dict[str, Any]:
     """Analyse a finished test in a file"""
-    spec = from_text(call.request.POST, uploads.AnalyzeSpec)
+    spec = from_text(call.request.POST, AnalyzeSpec)
     analysis = uploads.analyze_upload(call.request.FILES.get("file"), spec)
     return analysis.as_json() | {"notes": analysis.notes}
 

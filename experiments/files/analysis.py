@@ -13,6 +13,7 @@ from experiments.files.table import Table
 from experiments.files.tally import LARGEST_VALUE, Missing, Tally, by_unit
 from experiments.stats import Inference, SampleRatioCheck, compare, imbalance, sample_ratio
 from experiments.stats.verdicts import MIN_NONZERO, MIN_UNITS
+from manyarms_sdk.errors import Refused
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,7 @@ def parse_split(text: str) -> dict[str, float]:
         except (ValueError, ArithmeticError):
             value = 0.0
         if not key or key in shares or not 0 < value < LARGEST_VALUE:
-            raise ValueError(f"{quoted(part)} is not a new KEY=SHARE with a share above 0")
+            raise Refused("split", f"{quoted(part)} is not a new KEY=SHARE with a share above 0")
         shares[key] = value
     return {key: share / sum(shares.values()) for key, share in shares.items()}
 

@@ -27,11 +27,8 @@ OPEN_BANDIT = {
 }
 
 
-def read_log(source: Any, options: FileReplay, progress: Progress, **naming: Any) -> Log:
-    """`source` and `naming` are as `Table` takes them."""
-    table = Table(
-        source, options.encoding, options.timezone, options.decimal, options.sheet, **naming
-    )
+def read_log(table: Table, options: FileReplay, progress: Progress) -> Log:
+    """With no columns named, the file may be Vowpal Wabbit's text or in Open Bandit's layout."""
     if options.arm is None and options.click is None:
         if vowpal.looks_like(table):
             return vowpal.read(table, progress)

@@ -1,34 +1,37 @@
 """What callers ask of the lab. The API, the forms and the commands share these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from allocation.lab import World
+from experiments.core.file_options import TimedFileOptions
 from manyarms_sdk.wire import Key
 
+# A policy is a name, a spec in which a number may be a list, or text like `ucb:c=0.1,0.5`.
 Policies = Annotated[list[str | dict[str, Any]], Meta(min_length=1, max_length=64)]
+BatchSize = Annotated[int, Meta(ge=1, le=10**6)]
+Delay = Annotated[float, Meta(ge=0, le=1e9)]
 Seed = Annotated[int, Meta(ge=0, le=2**32)]
 
 
-class Tuning(Struct, forbid_unknown_fields=True, kw_only=True):
-    """A policy is a name, a spec in which a number may be a list, or text like `ucb:c=0.1,0.5`."""
-
-    policies: Policies
-    batch: Annotated[int, Meta(ge=1, le=10**6)] = 100
-    delay_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
-    seed: Seed = 0
-
-
-class ExperimentReplay(Tuning, kw_only=True):
+class ExperimentReplay(Struct, forbid_unknown_fields=True, kw_only=True):
     """Without `bucket`, the log is that of the buckets that explored most; `*` is all of them."""
 
+    policies: Policies
+    batch: BatchSize = 100
+    delay_seconds: Delay = 0.0
+    seed: Seed = 0
     bucket: Key | None = None
 
 
-class FileReplay(Tuning, kw_only=True):
+class FileReplay(TimedFileOptions, kw_only=True):
     """Open Bandit's layout and Vowpal Wabbit's text are recognised, and need no columns named."""
 
+    policies: Policies
+    batch: BatchSize = 100
+    delay_seconds: Delay = 0.0
+    seed: Seed = 0
     arm: Key | None = None
     click: Key | None = None
     probability: Key | None = None
@@ -38,10 +41,9 @@ class FileReplay(Tuning, kw_only=True):
     category: Key | None = None
     context: Annotated[list[Key], Meta(max_length=200)] = []
     uniform: bool = False
-    encoding: str = "utf-8"
-    timezone: str = "UTC"
-    decimal: Literal["point", "comma"] | None = None
-    sheet: Key | None = None
+
+
+ReplaySpec = ExperimentReplay | FileReplay
 
 
 class SimulationSpec(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -52,7 +54,7 @@ class SimulationSpec(Struct, forbid_unknown_fields=True, kw_only=True):
     experiment: Key | None = None
     rounds: Annotated[int, Meta(ge=1, le=10**8)] = 20_000
     runs: Annotated[int, Meta(ge=1, le=1000)] = 20
-    batch: Annotated[int, Meta(ge=1, le=10**6)] = 100
+    batch: BatchSize = 100
     seed: Seed = 0
 
 

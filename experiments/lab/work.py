@@ -1,6 +1,5 @@
 """The lab's jobs. A grid is cut into parts that free workers take, each with the whole log."""
 
-import io
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,11 +13,11 @@ from allocation.lab.settings import Spec
 from experiments.core import jobs
 from experiments.core.jobs import Cancelled, Progress
 from experiments.lab.files import read_log
-from experiments.lab.options import ExperimentReplay, FileReplay, SimulationSpec, Tuning
+from experiments.lab.options import ExperimentReplay, FileReplay, ReplaySpec, SimulationSpec
 from experiments.lab.services import PART, Replayed, arms_of
 from experiments.lab.sources import log_of
 from experiments.models import Job
-from experiments.services.uploads import MAX_UNPACKED_BYTES
+from experiments.services.uploads import uploaded_table
 
 MAX_PARTS, MIN_POLICIES_PER_PART = 4, 3
 
@@ -65,7 +64,7 @@ def joined(specs: list[Spec], reports: list[ReplayReport]) -> ReplayReport:
     return report_of(reports[0].log, outcomes)
 
 
-def pace_of(options: Tuning) -> dict[str, Any]:
+def pace_of(options: ReplaySpec) -> dict[str, Any]:
     return {"batch": options.batch, "delay_seconds": options.delay_seconds, "seed": options.seed}
 
 
@@ -88,17 +87,17 @@ def run_part(part: Job, progress: Progress) -> ReplayReport:
     return _replay(job, _log(job, lambda share: progress(0.0)), part.params["policies"], progress)
 
 
-def _options(job: Job) -> Tuning:
-    return msgspec.convert(
-        job.params["options"], ExperimentReplay if job.experiment else FileReplay
-    )
+def _options(job: Job) -> ReplaySpec:
+    given = job.params["options"]
+    if job.experiment:
+        return msgspec.convert(given, ExperimentReplay)
+    return msgspec.convert(given, FileReplay)
 
 
 def _log(job: Job, progress: Progress) -> Log:
     options = _options(job)
     if isinstance(options, FileReplay):
-        naming = {"name": job.upload.name, "max_bytes": MAX_UNPACKED_BYTES}
-        return read_log(io.BytesIO(job.upload.data), options, progress, **naming)
+        return read_log(uploaded_table(job, options), options, progress)
     assert job.experiment is not None
     assert isinstance(options, ExperimentReplay)
     return log_of(job.experiment, options.bucket, job.created_at, lambda: progress(0.0))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, UnsetType, field
 
 from allocation.embeddings import METHODS, Settings
-from experiments.services.file_options import FileSpec
+from experiments.core.file_options import TimedFileOptions
 from experiments.services.specs import MAX_ARMS, Categories, Seconds, Spec
 from manyarms_sdk import limits
 from manyarms_sdk.wire import Features, Id, Key, Moment, Number
@@ -39,7 +39,7 @@ class ItemsSpec(Spec):
     items: Annotated[list[ItemSpec], Meta(max_length=MAX_ARMS)]
 
 
-class ItemsFile(FileSpec):
+class ItemsFile(TimedFileOptions):
     """Each names a column. One that is left out is found by its own name, if the file has it."""
 
     key: Key = "key"
@@ -52,7 +52,7 @@ class ItemsFile(FileSpec):
     features: Annotated[list[Key], Meta(max_length=200)] = []
 
 
-class EventsFile(FileSpec):
+class EventsFile(TimedFileOptions):
     """Each names a column. Without `time`, rows are in order. With `click`, only those count."""
 
     unit: Key = "unit"

@@ -170,19 +170,6 @@ class HoldoutSpec(Spec):
     metrics: Annotated[list[MetricSpec], Meta(min_length=1, max_length=30)] | None = None
 
 
-class ItemSpec(Spec):
-    """A field that is left out keeps its value."""
-
-    key: Id
-    title: Annotated[str, Meta(max_length=2000)] | UnsetType = UNSET
-    categories: Categories | UnsetType = UNSET
-    features: Features | UnsetType | None = UNSET
-
-
-class ItemsSpec(Spec):
-    items: Annotated[list[ItemSpec], Meta(max_length=MAX_ARMS)]
-
-
 class ExclusionSpec(Spec):
     unit: Id | None = None
     rule: dict[str, Any] | None = None

@@ -22,7 +22,7 @@ from experiments.models.embeddings import Artifact, Embedding, LateVector, Versi
 from experiments.services.embeddings import fields_of, why_not_incremental
 from experiments.services.item_specs import EmbeddingFields, EventsFile, TrainingFile
 from experiments.services.pinned_versions import follow_versions, tell_servers
-from experiments.services.tables import uploaded
+from experiments.services.uploads import uploaded_table
 from experiments.training import trainer, versions
 from experiments.training.alignment import align
 from experiments.training.sequences import MAX_EVENTS, SCHEMA, events_of
@@ -114,8 +114,8 @@ def _events(
 ) -> pl.DataFrame:
     if "options" in job.params:
         spec = msgspec.convert(job.params["options"], TrainingFile)
-        with uploaded(job, spec) as table:
-            events = _read_events(table, spec, _between(progress, 0, 0.1))
+        table = uploaded_table(job, spec)
+        events = _read_events(table, spec, _between(progress, 0, 0.1))
         # What is kept must not name anyone, since erasing a person does not reach it.
         events = events.with_columns(pl.col("unit").hash(secrets.randbits(63)).cast(pl.String))
         kept = pl.concat([_kept(embedding), events]) if spec.incremental else events

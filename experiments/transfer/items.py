@@ -18,7 +18,7 @@ from experiments.files.columns import fold, quoted
 from experiments.models import Job, Project
 from experiments.services.item_specs import ItemsFile, PackedItem
 from experiments.services.items import write_items
-from experiments.services.tables import uploaded
+from experiments.services.uploads import uploaded_table
 from manyarms_sdk import limits
 from manyarms_sdk.hashing import normalise_unit
 
@@ -48,10 +48,8 @@ class Loaded(Struct):
 def run_file(job: Job, progress: Progress) -> Loaded:
     spec = msgspec.convert(job.params["options"], ItemsFile)
     actor = Actor(job.params["actor"], user=job.created_by)
-    with uploaded(job, spec) as table:
-        return load_items(
-            project=job.project, table=table, spec=spec, actor=actor, progress=progress
-        )
+    table = uploaded_table(job, spec)
+    return load_items(project=job.project, table=table, spec=spec, actor=actor, progress=progress)
 
 
 def load_items(

@@ -20,7 +20,7 @@ from experiments.results.reading import results_of
 from experiments.rollup.parking import WAITING
 from experiments.rollup.series import rebuild
 from experiments.services.exclusions import exclusion_add
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import ImportSpec
 from experiments.services.lifecycle import experiment_rebuild
 from experiments.services.measuring import catch_up
 from experiments.services.rollouts import rollout_start, rollout_undo

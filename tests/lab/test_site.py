@@ -10,6 +10,7 @@ from pytest import approx
 from allocation.lab import replay
 from experiments.core import jobs, sql
 from experiments.core.audit import COMMAND_LINE
+from experiments.files import Table
 from experiments.lab import services, work
 from experiments.lab.files import read_log
 from experiments.lab.options import ExperimentReplay, FileReplay
@@ -92,7 +93,7 @@ def test_an_experiments_own_log_is_replayed_and_becomes_a_draft(feed):
 def test_an_exported_log_reads_back(feed, name, rows):
     client = client_of(member(feed.project, "viewer"))
     content = client.get(f"/p/{feed.project.key}/experiments/feed/replay/{name}").getvalue()
-    log = read_log(io.BytesIO(content), FileReplay(policies=["fixed"]), lambda share: None)
+    log = read_log(Table(io.BytesIO(content)), FileReplay(policies=["fixed"]), lambda share: None)
     assert (log.size, log.has_contexts) == (rows, True)
     assert any(key.endswith(HOSTILE) for key in log.index)
     assert replay(log, ["fixed"]).policies[0].ipw.value == approx(1 / 3, abs=0.08)

@@ -11,7 +11,7 @@ from experiments.files import Table
 from experiments.models import Experiment
 from experiments.results.reading import results_of
 from experiments.services.bootstrap import default_project
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import ImportSpec
 from experiments.transfer.imports.importing import import_file
 from experiments.worker.finishing import finish_phase
 from tests.support.logs import Run

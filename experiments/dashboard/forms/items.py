@@ -8,9 +8,10 @@ from msgspec import inspect
 
 from allocation.embeddings import METHODS, Settings
 from experiments.core.errors import Refused
-from experiments.dashboard.forms import fields, small
+from experiments.core.file_options import TimedFileOptions
+from experiments.dashboard.forms import fields
+from experiments.dashboard.forms.files import TimedFileForm, column
 from experiments.services import item_specs
-from experiments.services.file_options import FileSpec
 
 SOURCES = {
     "events": "The project's events and items",
@@ -46,34 +47,27 @@ class EditItem(Item):
         }
 
 
-class _File(small.File):
-    split = None  # type: ignore[assignment]
-    timezone = forms.CharField(
-        required=False, initial="UTC", label="Time zone", help_text="Of times that state none."
-    )
-
-
-class ItemsFile(_File):
+class ItemsFileForm(TimedFileForm):
     field_order = [
         "file",
-        *item_specs.ItemsFile.__struct_fields__[len(FileSpec.__struct_fields__) :],
+        *item_specs.ItemsFile.__struct_fields__[len(TimedFileOptions.__struct_fields__) :],
     ]
-    key = small.column("Key column", required=True, initial="key")
-    title = small.column("Title column")
-    categories = small.column("Categories column")
-    tags = small.column("Tags column")
+    key = column("Key column", required=True, initial="key")
+    title = column("Title column")
+    categories = column("Categories column")
+    tags = column("Tags column")
     features = fields.Words(label="Feature columns", help_text="With commas between them.")
-    vector = small.column("Vector column", "Your own, such as [0.1, -2].")
-    published_at = small.column("Publication time column")
-    retired = small.column("Retired column")
+    vector = column("Vector column", "Your own, such as [0.1, -2].")
+    published_at = column("Publication time column")
+    retired = column("Retired column")
 
 
-class EventsFile(_File):
+class EventsFileForm(TimedFileForm):
     field_order = ["file", "unit", "item", "time", "click", "incremental"]
-    unit = small.column("User column", required=True, initial="unit")
-    item = small.column("Item column", required=True, initial="item")
-    time = small.column("Time column", "Without one, the rows are in order.")
-    click = small.column("Click column", "Without one, every row counts.")
+    unit = column("User column", required=True, initial="unit")
+    item = column("Item column", required=True, initial="item")
+    time = column("Time column", "Without one, the rows are in order.")
+    click = column("Click column", "Without one, every row counts.")
     incremental = forms.BooleanField(required=False, label="Add to the current version")
 
 

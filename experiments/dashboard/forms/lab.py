@@ -6,7 +6,7 @@ from django import forms
 
 from allocation import POLICIES
 from experiments.dashboard.forms import fields
-from experiments.dashboard.forms.small import column
+from experiments.dashboard.forms.files import FileForm, column
 from experiments.models import Project
 
 GRID = {
@@ -129,7 +129,7 @@ class ReplayFile(PolicyGrid):
     position = column("Position column")
     decision = column("Decision column", "What joins the rows of a slate.")
     category = column("Category column")
-    encoding = forms.CharField(initial="utf-8", required=False)
+    encoding = FileForm.base_fields["encoding"]
     uniform = forms.BooleanField(
         required=False,
         label="Arms were chosen evenly at random",

@@ -9,12 +9,6 @@ from experiments.dashboard.forms.experiment import METHODS
 from experiments.dashboard.forms.fields import Form
 
 
-def column(
-    label: str, help_text: str = "", *, required: bool = False, initial: str = ""
-) -> forms.CharField:
-    return forms.CharField(label=label, help_text=help_text, required=required, initial=initial)
-
-
 class Winner(Form):
     winner = forms.ChoiceField(label="Who wins", widget=forms.RadioSelect)
     holdback = fields.Percent(
@@ -110,69 +104,3 @@ class Holdout(Form):
     share = fields.Percent(0.01, 50, label="Share held out, %", initial=0.05)
     event = forms.CharField(initial="click", help_text="What counts as a conversion.")
     window_seconds = fields.Duration(label="Window", initial=7 * 86400, required=True)
-
-
-class File(Form):
-    file = forms.FileField(help_text="CSV, TSV, Parquet, JSON Lines or xlsx, gzipped or not.")
-    split = forms.CharField(
-        required=False, label="Intended shares", help_text="Such as a=50,b=50, the baseline first."
-    )
-    encoding = forms.CharField(initial="utf-8", required=False)
-    decimal = forms.ChoiceField(
-        required=False,
-        label="Decimal mark",
-        choices=[("", "As the file shows"), ("point", "Point"), ("comma", "Comma")],
-    )
-    sheet = forms.CharField(required=False, help_text="If several have the columns.")
-
-
-class Analyze(File):
-    field_order = ["file", "arm", "control", "metric", "unit", "covariate", "split"]
-    arm = column("Arm column", required=True)
-    control = forms.CharField(help_text="The arm to compare against.")
-    metric = fields.Words(
-        required=True, label="Metric columns", help_text="With commas between them."
-    )
-    unit = column("Unit column", "If a user can have several rows.")
-    covariate = column("Covariate column", "A number known before the test.")
-    lower_is_better = fields.Words(label="Metrics that should fall")
-    confidence = fields.Percent(50, 99.99, label="Confidence, %", initial=0.95)
-    per = forms.ChoiceField(
-        label="Mean per", choices=[("row", "Row, as for CTR"), ("unit", "Unit, as for revenue")]
-    )
-    missing = forms.ChoiceField(
-        label="An empty cell",
-        choices=[("refuse", "Is a mistake"), ("zero", "Is zero"), ("skip", "Is left out")],
-    )
-    drop_mixed_units = forms.BooleanField(
-        required=False, label="Leave out units seen in several arms"
-    )
-
-
-class Import(File):
-    field_order = [
-        "file",
-        "experiment",
-        "bucket",
-        "bucket_column",
-        "arm",
-        "click",
-        "unit",
-        "time",
-        "timezone",
-    ]
-    experiment = forms.CharField(
-        max_length=100, label="Experiment key", help_text="Created if it is new."
-    )
-    bucket = forms.CharField(required=False, label="Bucket of every row")
-    bucket_column = column("Or the bucket column")
-    arm = column("Arm column", "What was shown.", required=True)
-    click = column("Click column", required=True)
-    unit = column("Unit column", "Without it, each row is a unit.")
-    time = column("Time column")
-    timezone = forms.CharField(required=False, label="Time zone", initial="UTC")
-    decision = column("Decision column", "Rows that share it were one list.")
-    position = column("Position column")
-    probability = column("Probability column")
-    value = column("Value column")
-    context = fields.Words(label="Context columns")

@@ -59,11 +59,10 @@ def item(request: ProjectRequest, project: Project) -> HttpResponse:
 def upload(request: ProjectRequest, project: Project) -> HttpResponse:
     job = followed_job(request, "items-file")
     initial = job.params["options"] if job else None
-    form = items.ItemsFile(posted(request), request.FILES or None, initial=initial)
+    form = items.ItemsFileForm(posted(request), request.FILES or None, initial=initial)
 
     def start() -> Job:
-        given = form.given()
-        file, spec = given.pop("file"), parse(given, item_specs.ItemsFile)
+        file, spec = request.FILES["file"], form.spec(item_specs.ItemsFile)
         return services.items_upload(project=project, file=file, spec=spec, actor=request.actor)
 
     if started := attempt(form, start):
@@ -94,15 +93,12 @@ def embedding(request: ProjectRequest, project: Project, key: str) -> HttpRespon
     form = items.Embedding(None if sent_file else posted(request), fields, new=False)
     if request.htmx and request.method == "POST":
         return _form_for_method(request, form)
-    file_form = items.EventsFile(*((request.POST, request.FILES) if sent_file else ()))
+    file_form = items.EventsFileForm(*((request.POST, request.FILES) if sent_file else ()))
     who: dict[str, Any] = {"embedding": found, "actor": request.actor}
 
     def train() -> Job:
-        given = file_form.given()
-        file = given.pop("file")
-        return embeddings.training_start(
-            file=file, spec=parse(given, item_specs.TrainingFile), **who
-        )
+        file, spec = request.FILES["file"], file_form.spec(item_specs.TrainingFile)
+        return embeddings.training_start(file=file, spec=spec, **who)
 
     if attempt(file_form, train):
         return redirect(request.path)

@@ -1,7 +1,5 @@
 """The planner, and files to analyse or import."""
 
-from typing import Any
-
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -10,13 +8,14 @@ from django.views.decorators.http import require_POST
 from experiments.core import jobs
 from experiments.core.errors import Refused, parse
 from experiments.dashboard.forms import small
+from experiments.dashboard.forms.files import AnalyzeForm, ImportForm
 from experiments.dashboard.guards import ProjectRequest, project_view
 from experiments.dashboard.presenting import reach_of
 from experiments.dashboard.views.common import attempt, followed_job, posted
 from experiments.models import Job, Project
 from experiments.models.access import Role
 from experiments.services import planner, uploads
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import AnalyzeSpec, ImportSpec
 
 
 @project_view()
@@ -51,16 +50,12 @@ def plan(request: ProjectRequest, project: Project) -> HttpResponse:
     )
 
 
-def _options(form: small.File, kind: Any) -> Any:
-    return parse({name: value for name, value in form.given().items() if name != "file"}, kind)
-
-
 @project_view(write=Role.VIEWER)
 def analyze(request: ProjectRequest, project: Project) -> HttpResponse:
-    form = small.Analyze(posted(request), request.FILES or None)
+    form = AnalyzeForm(posted(request), request.FILES or None)
     found = attempt(
         form,
-        lambda: uploads.analyze_upload(request.FILES["file"], _options(form, uploads.AnalyzeSpec)),
+        lambda: uploads.analyze_upload(request.FILES["file"], form.spec(AnalyzeSpec)),
     )
     context = {"form": form, "found": found}
     if found:
@@ -73,12 +68,12 @@ def import_file(request: ProjectRequest, project: Project) -> HttpResponse:
     job = followed_job(request, "import")
     if job and job.state == Job.State.DONE and request.method == "GET":
         return redirect("experiment", project=project.key, key=job.params["options"]["experiment"])
-    form = small.Import(
+    form = ImportForm(
         posted(request), request.FILES or None, initial=job.params["options"] if job else None
     )
 
     def start() -> Job:
-        spec: ImportSpec = _options(form, ImportSpec)
+        spec = form.spec(ImportSpec)
         spec.check()
         return uploads.import_upload(
             project=project, file=request.FILES["file"], spec=spec, actor=request.actor

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from experiments.core import sql
 from experiments.core.audit import Actor, audit
-from experiments.core.errors import Conflict, Refused, parse
+from experiments.core.errors import Conflict, parse
 from experiments.files import Column, Table
 from experiments.files.analysis import parse_split
 from experiments.models import Experiment, ImportedFile, Project
 from experiments.rollup.series import rebuild
 from experiments.services.arms import write_arms
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import ImportSpec
 from experiments.services.item_specs import ItemsSpec
 from experiments.services.items import items_update
 from experiments.services.specs import MAX_ARMS, MAX_STICKY_ARMS, ArmSpec
@@ -40,10 +40,7 @@ def import_file(
     progress: Callable[[float], None],
 ) -> Imported:
     spec.check()
-    try:
-        split = parse_split(spec.split) if spec.split else {}
-    except ValueError as error:
-        raise Refused("split", str(error)) from None
+    split = parse_split(spec.split) if spec.split else {}
     with transaction.atomic():
         digest = table.digest()
         rows = stage(table, spec, digest, lambda share: progress(share * READING_SHARE))

@@ -5,15 +5,13 @@ import msgspec
 from experiments.core.audit import Actor
 from experiments.core.jobs import Progress
 from experiments.models import Job
-from experiments.services.file_options import ImportSpec
-from experiments.services.tables import uploaded
+from experiments.services.file_specs import ImportSpec
+from experiments.services.uploads import uploaded_table
 from experiments.transfer.imports.importing import Imported, import_file
 
 
 def run(job: Job, progress: Progress) -> Imported:
     spec = msgspec.convert(job.params["options"], ImportSpec)
     actor = Actor(job.params["actor"], user=job.created_by)
-    with uploaded(job, spec) as table:
-        return import_file(
-            project=job.project, table=table, spec=spec, actor=actor, progress=progress
-        )
+    table = uploaded_table(job, spec)
+    return import_file(project=job.project, table=table, spec=spec, actor=actor, progress=progress)

@@ -11,7 +11,7 @@ from experiments.models import Bucket, Experiment, Metric, Project
 from experiments.services import metrics
 from experiments.services.arms import write_arms
 from experiments.services.experiments import experiment_create
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import ImportSpec
 from experiments.services.specs import MAX_BUCKETS, MAX_STICKY_ARMS, ArmSpec, MetricSpec
 
 IMPRESSION, CLICK, VALUE = "impression", "click", "value"

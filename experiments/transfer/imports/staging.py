@@ -10,7 +10,7 @@ from django.utils import timezone
 from experiments.core import sql
 from experiments.files import ROW, Column, FileError, Table
 from experiments.files.columns import quoted
-from experiments.services.file_options import ImportSpec
+from experiments.services.file_specs import ImportSpec
 from manyarms_sdk import limits
 
 _TABLE = """CREATE TEMPORARY TABLE staged (

@@ -22,10 +22,15 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
+# The fields of `FileOptions`, and of `TimedFileOptions`.
 reading_options = together(
     click.option("--encoding", default="utf-8", show_default=True, help="Of a text file."),
     click.option(
         "--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear."
     ),
     click.option("--sheet", metavar="NAME", help="If several sheets have the columns."),
+)
+timed_reading_options = together(
+    click.option("--timezone", default="UTC", metavar="TZ", help="Of times that state none."),
+    reading_options,
 )

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from manyarms.cli._options import FILE, reading_options
+
 if TYPE_CHECKING:
     from experiments.files.analysis import Analysis
     from experiments.stats import Inference
@@ -25,7 +27,7 @@ PLOT_HALF_WIDTH = 14
 
 
 @click.command("analyze")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.option("--arm", required=True, metavar="COL", help="The column that names each row's arm.")
 @click.option("--control", required=True, metavar="VALUE", help="The arm to compare against.")
 @click.option(
@@ -62,9 +64,7 @@ PLOT_HALF_WIDTH = 14
     help="What an empty metric cell means.",
 )
 @click.option("--drop-mixed-units", is_flag=True, help="Leave out units seen in several arms.")
-@click.option("--encoding", default="utf-8", show_default=True, help="Of a text file.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If the file is unclear.")
-@click.option("--sheet", metavar="NAME", help="If several sheets have the columns.")
+@reading_options
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
@@ -82,13 +82,14 @@ def command(
     """Analyse a finished test in a CSV, TSV, Parquet, JSON Lines or xlsx file."""
     from experiments.files import Table
     from experiments.files.analysis import analyze, parse_split
+    from manyarms_sdk.errors import Refused
 
     if plot and plot.suffix.lower() not in PLOT_FORMATS:
         raise click.BadParameter(f"it must end in {', '.join(PLOT_FORMATS)}", param_hint="--plot")
     try:
         shares = None if split is None else parse_split(split)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--split") from None
+    except Refused as error:
+        raise click.BadParameter(error.message, param_hint="--split") from None
     reading = {name: options.pop(name) for name in ("encoding", "decimal", "sheet")}
     alpha = round(1 - confidence / 100, 10)
     analysis = analyze(Table(file, **reading), split=shares, alpha=alpha, **options)

@@ -6,7 +6,7 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
-from manyarms.cli._options import FILE, reading_options
+from manyarms.cli._options import FILE, timed_reading_options
 from manyarms.cli._project import project_named, project_option
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,7 +25,6 @@ def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
 @_column("click", "Whether it was clicked.", required=True)
 @_column("unit", "Who saw it.  [default: each row is a unit]")
 @_column("time", "When it was shown.  [default: now]")
-@click.option("--timezone", default="UTC", metavar="TZ", help="Of times that state none.")
 @_column("decision", "Rows that share this were one list.")
 @_column("position", "Its place in the list.")
 @_column("probability", "Its chance of being shown there.")
@@ -35,7 +34,7 @@ def _column(name: str, meaning: str, **more: Any) -> Callable[[F], F]:
 @click.option("--items", type=FILE, help="A file of items and their categories.")
 @_column("item-key", "In --items: the key that --arm uses.")
 @_column("category", "In --items: one category, or several with commas between.")
-@reading_options
+@timed_reading_options
 @project_option
 @uses_database
 def command(
@@ -56,8 +55,7 @@ def command(
     from experiments.core.links import link_to
     from experiments.files import Table
     from experiments.results.reading import results_of
-    from experiments.services.file_options import ImportSpec
-    from experiments.services.tables import table_of
+    from experiments.services.file_specs import ImportSpec
     from experiments.transfer.imports.importing import (
         import_file,
         import_items,
@@ -72,7 +70,7 @@ def command(
     who: dict[str, Any] = {"project": owner, "actor": COMMAND_LINE}
     with Progress(console=Console(stderr=True)) as bars:
         spec = parse(options, ImportSpec)
-        table = table_of(file, spec, name=file.name)
+        table = spec.table(file, name=file.name)
         storing, measuring = bars.add_task("Storing", total=1), bars.add_task("Measuring", total=1)
         with transaction.atomic():
             lock_imports(owner)

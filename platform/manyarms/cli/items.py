@@ -5,7 +5,7 @@ import click
 
 from manyarms.cli._database import uses_database
 from manyarms.cli._lists import ListsContext
-from manyarms.cli._options import FILE, reading_options
+from manyarms.cli._options import FILE, timed_reading_options
 from manyarms.cli._project import project_named, project_option
 
 
@@ -19,8 +19,7 @@ from manyarms.cli._project import project_named, project_option
 @click.option("--published-at", metavar="COL", help="When it came out.")
 @click.option("--retired", metavar="COL", help="Whether it is no longer offered.")
 @click.option("--features", metavar="COL", multiple=True, help="Numbers or text. One or more.")
-@click.option("--timezone", default="UTC", metavar="TZ", help="Of times that state none.")
-@reading_options
+@timed_reading_options
 @project_option
 @uses_database
 def command(file: Path, project: str | None, **options: Any) -> None:
@@ -35,7 +34,6 @@ def command(file: Path, project: str | None, **options: Any) -> None:
     from experiments.core.errors import parse
     from experiments.files.columns import listed
     from experiments.services.item_specs import ItemsFile
-    from experiments.services.tables import table_of
     from experiments.transfer.items import load_items
 
     owner = project_named(project)
@@ -43,7 +41,7 @@ def command(file: Path, project: str | None, **options: Any) -> None:
         spec, bar = parse(options, ItemsFile), bars.add_task("Storing", total=1)
         done = load_items(
             project=owner,
-            table=table_of(file, spec, name=file.name),
+            table=spec.table(file, name=file.name),
             spec=spec,
             actor=COMMAND_LINE,
             progress=lambda share: bars.update(bar, completed=share),

@@ -6,7 +6,7 @@ import click
 
 from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
-from manyarms.cli._options import FILE, reading_options
+from manyarms.cli._options import FILE, timed_reading_options
 from manyarms.cli._output import print_json, print_table, working
 from manyarms.cli._project import project_named
 
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 )
 @click.option("--category", metavar="COL", help="The arm's categories.")
 @click.option("--time", metavar="COL", help="Needed for a delay, a window or a half-life.")
-@click.option("--timezone", default="UTC", show_default=True, help="Of times that state none.")
-@reading_options
+@timed_reading_options
 @click.option("--experiment", metavar="KEY", help="Replay this experiment's log, not a file.")
 @click.option("--bucket", metavar="KEY", help="With --experiment: only this bucket's log.")
 @click.option(
@@ -62,9 +61,11 @@ def command(
         from experiments.lab.options import FileReplay
 
         policies = grid(*options["policies"])
-        if experiment is None:
-            log = files.read_log(file, FileReplay(**options), bar("Reading"))
+        if file:
+            spec = FileReplay(**options)
+            log = files.read_log(spec.table(file), spec, bar("Reading"))
         else:
+            assert experiment is not None
             with _lab.experiment_named(experiment, project) as found:
                 from experiments.lab.sources import log_of
 

@@ -8,6 +8,7 @@ from pytest import approx
 from allocation import Arm, make_policy
 from allocation.lab import LabError, Log, LogRows, World, grid, replay, simulate
 from allocation.lab.playground import frames
+from experiments.files import Table
 from experiments.lab.files import read_log
 from experiments.lab.options import FileReplay
 
@@ -24,7 +25,7 @@ def logged(size=20_000, chances=(0.4, 0.3, 0.2, 0.1), seed=1, timed=False):
 
 def open_bandit(shared_data, name):
     options = FileReplay(policies=["fixed"])
-    return read_log(shared_data / f"obd/{name}.csv.gz", options, lambda share: None)
+    return read_log(Table(shared_data / f"obd/{name}.csv.gz"), options, lambda share: None)
 
 
 @pytest.mark.parametrize("campaign", ["all", "men", "women"])

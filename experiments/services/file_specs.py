@@ -1,22 +1,32 @@
-"""Which of a file's columns mean what."""
+"""What callers say about a file to analyse or import: which columns mean what."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from experiments.core.errors import Refused
-from experiments.services.specs import ShortKey, Spec
+from experiments.core.file_options import FileOptions, TimedFileOptions
+from experiments.services.specs import ShortKey
 from manyarms_sdk.wire import Key
 
 
-class FileSpec(Spec):
-    encoding: str = "utf-8"
-    timezone: str = "UTC"
-    decimal: Literal["point", "comma"] | None = None
-    sheet: Key | None = None
+class AnalyzeSpec(FileOptions, kw_only=True):
+    """As the options of `manyarms analyze`."""
+
+    arm: Key
+    control: Key
+    metric: Annotated[list[Key], Meta(min_length=1, max_length=100)]
+    unit: Key | None = None
+    covariate: Key | None = None
+    split: str | None = None
+    confidence: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.95
+    lower_is_better: list[Key] = []
+    per: Literal["row", "unit"] = "row"
+    missing: Literal["refuse", "zero", "skip"] = "refuse"
+    drop_mixed_units: bool = False
 
 
-class ImportSpec(FileSpec, kw_only=True):
+class ImportSpec(TimedFileOptions, kw_only=True):
     """As the options of `manyarms import`."""
 
     experiment: ShortKey
