@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
-from experiments.api.endpoints import Call, endpoint
+from experiments.api.endpoints import ApiCall, endpoint
 from experiments.api.paging import Page, Paging, page_of
 from experiments.api.reports import DeliveryView, experiment_named
-from experiments.api.views import view_of
+from experiments.api.shapes import view_of
 from experiments.models import Alert
 from experiments.models.reports import AlertSubscription, every_kind
 from experiments.reports import webhooks
@@ -62,7 +62,7 @@ class RaisedAlert(Struct):
     created_at: datetime
 
 
-def _subscriptions(call: Call) -> QuerySet[AlertSubscription]:
+def _subscriptions(call: ApiCall) -> QuerySet[AlertSubscription]:
     return AlertSubscription.objects.filter(project=call.project).select_related("experiment")
 
 
@@ -71,7 +71,7 @@ def _view(subscription: AlertSubscription) -> AlertSubscriptionView:
 
 
 @endpoint("GET", "alerts")
-def alerts_list(call: Call, query: Paging) -> Page[RaisedAlert]:
+def alerts_list(call: ApiCall, query: Paging) -> Page[RaisedAlert]:
     """List alerts, newest first"""
     alerts = Alert.objects.filter(experiment__project=call.project).order_by("-id")
     rows = alerts.values_list("id", "experiment__key", "kind", "message", "created_at")
@@ -79,13 +79,13 @@ def alerts_list(call: Call, query: Paging) -> Page[RaisedAlert]:
 
 
 @endpoint("GET", "alerts/subscriptions")
-def alert_subscriptions_list(call: Call, query: Paging) -> Page[AlertSubscriptionView]:
+def alert_subscriptions_list(call: ApiCall, query: Paging) -> Page[AlertSubscriptionView]:
     """List the addresses that are subscribed to alerts"""
     return page_of(_subscriptions(call), query, _view)
 
 
 @endpoint("POST", "alerts/subscriptions", status=201)
-def alert_subscription_create(call: Call, body: AlertSubscriptionSpec) -> AlertSubscriptionView:
+def alert_subscription_create(call: ApiCall, body: AlertSubscriptionSpec) -> AlertSubscriptionView:
     """Subscribe an address to alerts"""
     new = AlertSubscription(
         project=call.project,
@@ -97,19 +97,19 @@ def alert_subscription_create(call: Call, body: AlertSubscriptionSpec) -> AlertS
 
 
 @endpoint("DELETE", "alerts/subscriptions/<int:id>")
-def alert_subscription_delete(call: Call, id: int) -> None:
+def alert_subscription_delete(call: ApiCall, id: int) -> None:
     """Unsubscribe an address from alerts"""
     subscription_end(subscription=get_object_or_404(_subscriptions(call), pk=id), actor=call.actor)
 
 
 @endpoint("GET", "webhooks")
-def webhooks_list(call: Call, query: Paging) -> Page[WebhookView]:
+def webhooks_list(call: ApiCall, query: Paging) -> Page[WebhookView]:
     """List webhooks"""
     return page_of(call.project.webhooks.all(), query, lambda hook: view_of(hook, WebhookView))
 
 
 @endpoint("POST", "webhooks", status=201)
-def webhook_create(call: Call, body: WebhookSpec) -> NewWebhook:
+def webhook_create(call: ApiCall, body: WebhookSpec) -> NewWebhook:
     """Add a webhook. Only this reply holds its signing secret"""
     fields = structs.asdict(body) | {"kinds": body.kinds or every_kind()}
     hook = webhooks.webhook_create(project=call.project, actor=call.actor, **fields)
@@ -117,14 +117,14 @@ def webhook_create(call: Call, body: WebhookSpec) -> NewWebhook:
 
 
 @endpoint("POST", "webhooks/<int:id>/test", status=202)
-def webhook_test(call: Call, id: int) -> DeliveryView:
+def webhook_test(call: ApiCall, id: int) -> DeliveryView:
     """Send a test call. The outbox shows how it went"""
     webhook = get_object_or_404(call.project.webhooks, pk=id)
     return view_of(webhooks.webhook_test(webhook), DeliveryView)
 
 
 @endpoint("DELETE", "webhooks/<int:id>")
-def webhook_delete(call: Call, id: int) -> None:
+def webhook_delete(call: ApiCall, id: int) -> None:
     """Delete a webhook"""
     webhook = get_object_or_404(call.project.webhooks, pk=id)
     webhooks.webhook_delete(webhook=webhook, actor=call.actor)

@@ -1,7 +1,7 @@
 """Typed functions as DRF views.
 
     @endpoint("POST", "experiments/<str:key>/arms")
-    def arms_update(call: Call, key: str, body: ArmsSpec) -> Written: ...
+    def arms_update(call: ApiCall, key: str, body: ArmsSpec) -> Written: ...
 
 `body` and `query` are msgspec types, checked on the way in and described in the OpenAPI document.
 """
@@ -38,7 +38,7 @@ _routes: dict[str, dict[str, Any]] = {}
 
 
 @dataclass
-class Call:
+class ApiCall:
     request: Request
     project: Project
     actor: Actor
@@ -54,7 +54,7 @@ class Call:
 def keyed(rows: QuerySet[M], key: str, noun: str, field: str = "key") -> M:
     if found := rows.filter(key=key).first():
         return found
-    raise problems.Missing(field, f"There is no {noun} {key[:100]!r}.")
+    raise problems.NotFound(field, f"There is no {noun} {key[:100]!r}.")
 
 
 class _AlwaysJson(BaseContentNegotiation):
@@ -92,7 +92,7 @@ def endpoint(
                 parts["body"] = parse(request.body or b"{}", hints["body"])
             if "query" in hints:
                 parts["query"] = from_text(request.query_params, hints["query"])
-            reply = function(Call(request, project_of(request), actor_of(request)), **parts)
+            reply = function(ApiCall(request, project_of(request), actor_of(request)), **parts)
             if isinstance(reply, HttpResponseBase):
                 return reply
             content = b"" if code == 204 else msgspec.json.encode(reply)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from experiments.api.endpoints import ONE, Call, endpoint
+from experiments.api.endpoints import ONE, ApiCall, endpoint
 from experiments.api.paging import Page, Paging, page_of
-from experiments.api.views import (
+from experiments.api.shapes import (
     READ_ONLY,
     ExperimentLine,
     ExperimentView,
@@ -76,7 +76,7 @@ def _writable(body: dict[str, Any]) -> dict[str, Any]:
 
 
 @endpoint("GET", "experiments")
-def experiments_list(call: Call, query: Search) -> Page[ExperimentLine]:
+def experiments_list(call: ApiCall, query: Search) -> Page[ExperimentLine]:
     """List experiments, newest first"""
     found = search(call.project, query.q, query.state, archived=query.archived)
     names = set(ExperimentLine.__struct_fields__) - {"status", "summary"}
@@ -90,7 +90,7 @@ def experiments_list(call: Call, query: Search) -> Page[ExperimentLine]:
 
 
 @endpoint("POST", "experiments", status=201, body=ExperimentSpec)
-def experiment_create(call: Call, body: dict[str, Any]) -> ExperimentView:
+def experiment_create(call: ApiCall, body: dict[str, Any]) -> ExperimentView:
     """Create a draft"""
     return experiment_view(
         experiments.experiment_create(project=call.project, data=_writable(body), actor=call.actor)
@@ -98,13 +98,13 @@ def experiment_create(call: Call, body: dict[str, Any]) -> ExperimentView:
 
 
 @endpoint("GET", ONE)
-def experiment_get(call: Call, key: str) -> ExperimentView:
+def experiment_get(call: ApiCall, key: str) -> ExperimentView:
     """Read an experiment"""
     return experiment_view(call.experiment(key))
 
 
 @endpoint("PATCH", ONE, body=ExperimentPatch)
-def experiment_update(call: Call, key: str, body: dict[str, Any]) -> ExperimentView:
+def experiment_update(call: ApiCall, key: str, body: dict[str, Any]) -> ExperimentView:
     """Change some fields
 
     A list replaces the stored one. An edit that would corrupt the results is refused with a 409.
@@ -115,13 +115,13 @@ def experiment_update(call: Call, key: str, body: dict[str, Any]) -> ExperimentV
 
 
 @endpoint("DELETE", ONE)
-def experiment_delete(call: Call, key: str) -> None:
+def experiment_delete(call: ApiCall, key: str) -> None:
     """Delete a draft"""
     experiments.experiment_delete(experiment=call.experiment(key), actor=call.actor)
 
 
 def _action(route: str, summary: str, service: Any, **options: Any) -> None:
-    def act(call: Call, key: str) -> ExperimentView:
+    def act(call: ApiCall, key: str) -> ExperimentView:
         experiment = call.experiment(key)
         service(experiment=experiment, actor=call.actor, **options)
         return experiment_view(experiment)
@@ -140,7 +140,7 @@ _action("rollout/undo", "Go back to the test and its stored arms", rollouts.roll
 
 
 @endpoint("POST", f"{ONE}/rollout")
-def experiment_rollout(call: Call, key: str, body: RolloutSpec) -> ExperimentView:
+def experiment_rollout(call: ApiCall, key: str, body: RolloutSpec) -> ExperimentView:
     """Move everyone to a bucket or an arm, at once or in stages"""
     experiment = call.experiment(key)
     rollouts.rollout_start(experiment=experiment, spec=body, actor=call.actor)
@@ -148,7 +148,7 @@ def experiment_rollout(call: Call, key: str, body: RolloutSpec) -> ExperimentVie
 
 
 @endpoint("POST", f"{ONE}/rollout/advance")
-def experiment_rollout_advance(call: Call, key: str, body: AdvanceSpec) -> ExperimentView:
+def experiment_rollout_advance(call: ApiCall, key: str, body: AdvanceSpec) -> ExperimentView:
     """Go to the rollout's next stage now
 
     Name that `stage`, so that a repeated call changes nothing.
@@ -159,7 +159,7 @@ def experiment_rollout_advance(call: Call, key: str, body: AdvanceSpec) -> Exper
 
 
 @endpoint("POST", f"{ONE}/restart", body=RestartSpec)
-def experiment_restart(call: Call, key: str, body: dict[str, Any]) -> ExperimentView:
+def experiment_restart(call: ApiCall, key: str, body: dict[str, Any]) -> ExperimentView:
     """Begin a new run under the same key
 
     It takes the fields of a PATCH, and may change payloads, the plan and the primary metric. Give
@@ -173,7 +173,7 @@ def experiment_restart(call: Call, key: str, body: dict[str, Any]) -> Experiment
 
 
 @endpoint("POST", f"{ONE}/clone", status=201)
-def experiment_clone(call: Call, key: str, body: CloneSpec) -> ExperimentView:
+def experiment_clone(call: ApiCall, key: str, body: CloneSpec) -> ExperimentView:
     """Copy the settings to a new draft"""
     return experiment_view(
         experiments.experiment_clone(
@@ -183,7 +183,7 @@ def experiment_clone(call: Call, key: str, body: CloneSpec) -> ExperimentView:
 
 
 @endpoint("GET", f"{ONE}/arms")
-def arms_list(call: Call, key: str, query: Paging) -> Page[ArmSpec]:
+def arms_list(call: ApiCall, key: str, query: Paging) -> Page[ArmSpec]:
     """List arms, the control first"""
     return page_of(
         call.experiment(key).arms.all(), query, lambda arm: ArmSpec(**arms.arm_fields(arm))
@@ -191,7 +191,7 @@ def arms_list(call: Call, key: str, query: Paging) -> Page[ArmSpec]:
 
 
 @endpoint("POST", f"{ONE}/arms")
-def arms_update(call: Call, key: str, body: ArmsSpec) -> Written:
+def arms_update(call: ApiCall, key: str, body: ArmsSpec) -> Written:
     """Add, change, pin or withdraw arms"""
     return Written(
         *arms.arms_update(experiment=call.experiment(key), specs=body.arms, actor=call.actor)
@@ -199,14 +199,14 @@ def arms_update(call: Call, key: str, body: ArmsSpec) -> Written:
 
 
 @endpoint("GET", f"{ONE}/epochs")
-def epochs_list(call: Call, key: str, query: Paging) -> Page[EpochView]:
+def epochs_list(call: ApiCall, key: str, query: Paging) -> Page[EpochView]:
     """List the published shares and weights, newest first"""
     epochs = Epoch.objects.filter(phase__experiment=call.experiment(key)).order_by("-id")
     return page_of(epochs, query, lambda epoch: view_of(epoch, EpochView))
 
 
 @endpoint("POST", f"{ONE}/buckets/<str:bucket>/refit")
-def bucket_refit(call: Call, key: str, bucket: str, body: RefitSpec) -> None:
+def bucket_refit(call: ApiCall, key: str, bucket: str, body: RefitSpec) -> None:
     """Fit a bucket's model again from the log, optionally starting from another's"""
     other = body.start_from
     source = call.bucket(other.experiment, other.bucket) if other else None
@@ -214,7 +214,7 @@ def bucket_refit(call: Call, key: str, bucket: str, body: RefitSpec) -> None:
 
 
 @endpoint("POST", "holdout", status=201)
-def holdout_start(call: Call, body: HoldoutSpec) -> ExperimentView:
+def holdout_start(call: ApiCall, body: HoldoutSpec) -> ExperimentView:
     """Start the global holdout
 
     It is then read and stopped like any experiment.

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from experiments.api.endpoints import Call, endpoint, from_text, keyed
+from experiments.api.endpoints import ApiCall, endpoint, from_text, keyed
 from experiments.api.paging import Page, Paging, page_of
-from experiments.api.problems import Missing
-from experiments.api.views import JobView, Written, job_view
+from experiments.api.problems import NotFound
+from experiments.api.shapes import JobView, Written, job_view
 from experiments.catalogue.embeddings import STORED
 from experiments.catalogue.neighbours import Neighbour, neighbours_of
 from experiments.core.errors import Conflict
@@ -67,25 +67,25 @@ class EmbeddingView(EmbeddingSpec, kw_only=True):
 
 
 @endpoint("GET", "items")
-def items_list(call: Call, query: ItemSearch) -> Page[ItemSpec]:
+def items_list(call: ApiCall, query: ItemSearch) -> Page[ItemSpec]:
     """List or search items"""
     return page_of(services.search(call.project, query.q, query.retired), query, item_view)
 
 
 @endpoint("POST", "items")
-def items_update(call: Call, body: ItemsSpec) -> Written:
+def items_update(call: ApiCall, body: ItemsSpec) -> Written:
     """Add or change items"""
     return Written(*services.items_update(project=call.project, specs=body.items, actor=call.actor))
 
 
 @endpoint("GET", "items/<path:key>")
-def item_read(call: Call, key: str) -> ItemSpec:
+def item_read(call: ApiCall, key: str) -> ItemSpec:
     """Read an item"""
     return item_view(_item(call, key))
 
 
 @endpoint("DELETE", "items/<path:key>")
-def item_retire(call: Call, key: str) -> None:
+def item_retire(call: ApiCall, key: str) -> None:
     """Retire an item
 
     It is no longer recalled. It stays in the catalogue, since past results depend on it.
@@ -95,7 +95,7 @@ def item_retire(call: Call, key: str) -> None:
 
 
 @endpoint("POST", "item-files", status=202, upload=ItemsFile)
-def items_upload(call: Call) -> JobView:
+def items_upload(call: ApiCall) -> JobView:
     """Add or change items from a file"""
     spec, file = from_text(call.request.POST, ItemsFile), call.request.FILES.get("file")
     return job_view(
@@ -104,45 +104,45 @@ def items_upload(call: Call) -> JobView:
 
 
 @endpoint("GET", "embeddings")
-def embeddings_list(call: Call, query: Paging) -> Page[EmbeddingView]:
+def embeddings_list(call: ApiCall, query: Paging) -> Page[EmbeddingView]:
     """List embeddings"""
     return page_of(call.project.embeddings.select_related("current", "job"), query, _view)
 
 
 @endpoint("POST", "embeddings", status=201)
-def embedding_create(call: Call, body: EmbeddingSpec) -> EmbeddingView:
+def embedding_create(call: ApiCall, body: EmbeddingSpec) -> EmbeddingView:
     """Create an embedding, and start training it"""
     return _view(embeddings.embedding_create(project=call.project, spec=body, actor=call.actor))
 
 
 @endpoint("GET", ONE)
-def embedding_read(call: Call, key: str) -> EmbeddingView:
+def embedding_read(call: ApiCall, key: str) -> EmbeddingView:
     """Read an embedding, with its current version and latest job"""
     return _view(_embedding(call, key))
 
 
 @endpoint("PATCH", ONE, body=EmbeddingFields)
-def embedding_update(call: Call, key: str, body: dict[str, Any]) -> EmbeddingView:
+def embedding_update(call: ApiCall, key: str, body: dict[str, Any]) -> EmbeddingView:
     """Change an embedding's settings, from its next training on"""
     embedding = _embedding(call, key)
     return _view(embeddings.embedding_update(embedding=embedding, data=body, actor=call.actor))
 
 
 @endpoint("DELETE", ONE)
-def embedding_delete(call: Call, key: str) -> None:
+def embedding_delete(call: ApiCall, key: str) -> None:
     """Delete an embedding that no experiment uses"""
     embeddings.embedding_delete(embedding=_embedding(call, key), actor=call.actor)
 
 
 @endpoint("POST", f"{ONE}/train", status=202)
-def embedding_train(call: Call, key: str, body: TrainSpec) -> JobView:
+def embedding_train(call: ApiCall, key: str, body: TrainSpec) -> JobView:
     """Train a new version"""
     embedding = _embedding(call, key)
     return job_view(embeddings.training_start(embedding=embedding, spec=body, actor=call.actor))
 
 
 @endpoint("POST", f"{ONE}/file", status=202, upload=TrainingFile)
-def embedding_train_from_file(call: Call, key: str) -> JobView:
+def embedding_train_from_file(call: ApiCall, key: str) -> JobView:
     """Train a new version from a file of events"""
     embedding = _embedding(call, key)
     spec, file = from_text(call.request.POST, TrainingFile), call.request.FILES.get("file")
@@ -152,18 +152,18 @@ def embedding_train_from_file(call: Call, key: str) -> JobView:
 
 
 @endpoint("GET", f"{ONE}/versions")
-def embedding_versions(call: Call, key: str, query: Paging) -> Page[VersionView]:
+def embedding_versions(call: ApiCall, key: str, query: Paging) -> Page[VersionView]:
     """List an embedding's versions, the newest first"""
     return page_of(_embedding(call, key).versions.all(), query, version_view)
 
 
 @endpoint("GET", f"{ONE}/neighbours")
-def item_neighbours(call: Call, key: str, query: Near) -> Neighbours:
+def item_neighbours(call: ApiCall, key: str, query: Near) -> Neighbours:
     """Find the items most like one"""
     if (version := _embedding(call, key).current) is None:
         raise Conflict("key", "It has not been trained yet.")
     if (found := neighbours_of(version, query.item, query.count)) is None:
-        raise Missing("item", f"{query.item!r} has no vector in this embedding.")
+        raise NotFound("item", f"{query.item!r} has no vector in this embedding.")
     return Neighbours(version.number, found)
 
 
@@ -196,9 +196,9 @@ def _view(embedding: Embedding) -> EmbeddingView:
     )
 
 
-def _item(call: Call, key: str) -> Item:
+def _item(call: ApiCall, key: str) -> Item:
     return keyed(call.project.items.all(), key, "item")
 
 
-def _embedding(call: Call, key: str) -> Embedding:
+def _embedding(call: ApiCall, key: str) -> Embedding:
     return keyed(call.project.embeddings.all(), key, "embedding")

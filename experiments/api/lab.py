@@ -3,21 +3,21 @@
 from django.http import StreamingHttpResponse
 
 from experiments.api import problems
-from experiments.api.endpoints import Call, endpoint, from_text
-from experiments.api.views import ExperimentView, JobView, experiment_view, job_view
+from experiments.api.endpoints import ApiCall, endpoint, from_text
+from experiments.api.shapes import ExperimentView, JobView, experiment_view, job_view
 from experiments.lab import services
 from experiments.lab.options import DraftSpec, ExperimentReplay, FileReplay, SimulationSpec
 
 
 @endpoint("POST", "experiments/<str:key>/replay", status=202)
-def replay_experiment(call: Call, key: str, body: ExperimentReplay) -> JobView:
+def replay_experiment(call: ApiCall, key: str, body: ExperimentReplay) -> JobView:
     """Replay an experiment's log under other policies"""
     experiment = call.experiment(key)
     return job_view(services.replay_experiment(experiment=experiment, spec=body, actor=call.actor))
 
 
 @endpoint("POST", "lab/replay", status=202, upload=FileReplay)
-def replay_file(call: Call) -> JobView:
+def replay_file(call: ApiCall) -> JobView:
     """Replay a logged file under other policies"""
     spec, file = from_text(call.request.POST, FileReplay), call.request.FILES.get("file")
     return job_view(
@@ -26,21 +26,21 @@ def replay_file(call: Call) -> JobView:
 
 
 @endpoint("POST", "lab/simulate", status=202)
-def simulate(call: Call, body: SimulationSpec) -> JobView:
+def simulate(call: ApiCall, body: SimulationSpec) -> JobView:
     """Run policies against simulated visitors"""
     return job_view(services.simulation_start(project=call.project, spec=body, actor=call.actor))
 
 
 @endpoint("POST", "jobs/<int:id>/draft", status=201)
-def draft(call: Call, id: int, body: DraftSpec) -> ExperimentView:
+def draft(call: ApiCall, id: int, body: DraftSpec) -> ExperimentView:
     """Turn a replay's chosen settings into a draft experiment"""
     if (job := call.project.jobs.filter(pk=id).first()) is None:
-        raise problems.Missing("id", "There is no such job.")
+        raise problems.NotFound("id", "There is no such job.")
     return experiment_view(services.draft_from(job=job, spec=body, actor=call.actor))
 
 
 @endpoint("GET", "experiments/<str:key>/replay/<str:name>")
-def export_log(call: Call, key: str, name: str) -> StreamingHttpResponse:
+def export_log(call: ApiCall, key: str, name: str) -> StreamingHttpResponse:
     """Download the log as open-bandit.csv or, for Vowpal Wabbit, log.vw"""
     from experiments.lab import exporting  # Polars is slow to import.
 

@@ -14,7 +14,7 @@ from experiments.core.errors import Refused
 from manyarms_sdk.wire import FieldError, Problem
 
 
-class Missing(Refused):
+class NotFound(Refused):
     status = 404
 
 

@@ -1,20 +1,20 @@
 """Learned rankers and interleaving."""
 
-from experiments.api.endpoints import Call, endpoint
-from experiments.api.views import JobView, job_view
+from experiments.api.endpoints import ApiCall, endpoint
+from experiments.api.shapes import JobView, job_view
 from experiments.results.ranker_shapes import Rankers, TrainSpec
 from experiments.services.ranker_status import rankers_of
 from experiments.services.rankers import training_start
 
 
 @endpoint("GET", "experiments/<str:key>/rankers")
-def rankers_get(call: Call, key: str) -> Rankers:
+def rankers_get(call: ApiCall, key: str) -> Rankers:
     """Read rankers' versions, dueling weights and interleaving verdicts"""
     return rankers_of(call.experiment(key))
 
 
 @endpoint("POST", "experiments/<str:key>/buckets/<str:bucket>/train", status=202)
-def ranker_train(call: Call, key: str, bucket: str, body: TrainSpec) -> JobView:
+def ranker_train(call: ApiCall, key: str, bucket: str, body: TrainSpec) -> JobView:
     """Train a version of a bucket's ranker now
 
     The job's result is the version, which serves only if it is no worse on held-out data.

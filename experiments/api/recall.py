@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from experiments.api.endpoints import Call, endpoint
+from experiments.api.endpoints import ApiCall, endpoint
 from experiments.catalogue.recall_status import BucketRecall, status_of
 from experiments.catalogue.retrieval_indexes import indexes_rebuild
 
@@ -12,7 +12,7 @@ class RecallView(Struct):
 
 
 @endpoint("GET", "experiments/<str:key>/recall")
-def recall_status(call: Call, key: str) -> RecallView:
+def recall_status(call: ApiCall, key: str) -> RecallView:
     """Show each bucket's recall channels, and the data that they read"""
     experiment = call.experiment(key)
     buckets = experiment.buckets.filter(recall__isnull=False)
@@ -20,7 +20,7 @@ def recall_status(call: Call, key: str) -> RecallView:
 
 
 @endpoint("POST", "experiments/<str:key>/recall/rebuild", status=202)
-def recall_rebuild(call: Call, key: str) -> RecallView:
+def recall_rebuild(call: ApiCall, key: str) -> RecallView:
     """Build the channels' data now, ahead of its turn"""
     indexes_rebuild(call.experiment(key))
     return recall_status(call, key)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from django.shortcuts import get_object_or_404
 from msgspec import Meta, Struct, structs
 
-from experiments.api.endpoints import Call, endpoint
+from experiments.api.endpoints import ApiCall, endpoint
 from experiments.api.paging import Page, Paging, page_of
-from experiments.api.views import view_of
+from experiments.api.shapes import view_of
 from experiments.models.access import Membership
 from experiments.services import history, keys, members
 from experiments.services.projects import project_update
@@ -94,13 +94,13 @@ def _member(one: Membership) -> MemberView:
 
 
 @endpoint("GET", "project")
-def project_get(call: Call) -> ProjectView:
+def project_get(call: ApiCall) -> ProjectView:
     """The key's project"""
     return view_of(call.project, ProjectView)
 
 
 @endpoint("PATCH", "project")
-def project_change(call: Call, body: ProjectSpec) -> ProjectView:
+def project_change(call: ApiCall, body: ProjectSpec) -> ProjectView:
     """Rename the project, or change its time zone"""
     project = call.project
     project_update(
@@ -113,13 +113,13 @@ def project_change(call: Call, body: ProjectSpec) -> ProjectView:
 
 
 @endpoint("GET", "members")
-def members_list(call: Call, query: Paging) -> Page[MemberView]:
+def members_list(call: ApiCall, query: Paging) -> Page[MemberView]:
     """List members"""
     return page_of(call.project.memberships.select_related("user"), query, _member)
 
 
 @endpoint("PATCH", "members/<int:id>")
-def member_change(call: Call, id: int, body: RoleSpec) -> MemberView:
+def member_change(call: ApiCall, id: int, body: RoleSpec) -> MemberView:
     """Change a member's role"""
     membership = get_object_or_404(call.project.memberships, pk=id)
     members.member_set_role(membership=membership, role=body.role, actor=call.actor)
@@ -127,53 +127,53 @@ def member_change(call: Call, id: int, body: RoleSpec) -> MemberView:
 
 
 @endpoint("DELETE", "members/<int:id>")
-def member_remove(call: Call, id: int) -> None:
+def member_remove(call: ApiCall, id: int) -> None:
     """Remove a member, and end their subscriptions"""
     membership = get_object_or_404(call.project.memberships, pk=id)
     members.member_remove(membership=membership, actor=call.actor)
 
 
 @endpoint("GET", "invitations")
-def invitations_list(call: Call, query: Paging) -> Page[InvitationView]:
+def invitations_list(call: ApiCall, query: Paging) -> Page[InvitationView]:
     """List invitations that have not been accepted"""
     return page_of(call.project.invitations.all(), query, lambda i: view_of(i, InvitationView))
 
 
 @endpoint("POST", "invitations", status=201)
-def invitation_create(call: Call, body: InvitationSpec) -> NewInvitation:
+def invitation_create(call: ApiCall, body: InvitationSpec) -> NewInvitation:
     """Invite someone. Only this reply holds the link"""
     made, link = members.invite(project=call.project, actor=call.actor, **structs.asdict(body))
     return NewInvitation(**structs.asdict(view_of(made, InvitationView)), link=link)
 
 
 @endpoint("DELETE", "invitations/<int:id>")
-def invitation_revoke(call: Call, id: int) -> None:
+def invitation_revoke(call: ApiCall, id: int) -> None:
     """Withdraw an invitation"""
     invitation = get_object_or_404(call.project.invitations, pk=id)
     members.invitation_revoke(invitation=invitation, actor=call.actor)
 
 
 @endpoint("GET", "keys")
-def keys_list(call: Call, query: Paging) -> Page[KeyView]:
+def keys_list(call: ApiCall, query: Paging) -> Page[KeyView]:
     """List API keys"""
     return page_of(call.project.keys.order_by("id"), query, lambda key: view_of(key, KeyView))
 
 
 @endpoint("POST", "keys", status=201)
-def key_create(call: Call, body: KeySpec) -> NewKey:
+def key_create(call: ApiCall, body: KeySpec) -> NewKey:
     """Create an API key. Only this reply holds it"""
     key, secret = keys.key_create(project=call.project, actor=call.actor, **structs.asdict(body))
     return NewKey(**structs.asdict(view_of(key, KeyView)), key=secret)
 
 
 @endpoint("DELETE", "keys/<int:id>")
-def key_revoke(call: Call, id: int) -> None:
+def key_revoke(call: ApiCall, id: int) -> None:
     """Revoke an API key"""
     keys.key_revoke(key=get_object_or_404(call.project.keys, pk=id), actor=call.actor)
 
 
 @endpoint("GET", "audit")
-def audit_list(call: Call, query: AuditQuery) -> Page[AuditEntry]:
+def audit_list(call: ApiCall, query: AuditQuery) -> Page[AuditEntry]:
     """Read the audit log, newest first"""
     changes = history.changes_of(call.project, query.search)
     return page_of(changes, query, lambda change: view_of(change, AuditEntry))

@@ -6,8 +6,8 @@ from django.http import StreamingHttpResponse
 from msgspec import Struct
 
 from experiments import stats
-from experiments.api.endpoints import ONE, Call, endpoint, from_text
-from experiments.api.views import JobView, job_view
+from experiments.api.endpoints import ONE, ApiCall, endpoint, from_text
+from experiments.api.shapes import JobView, job_view
 from experiments.services import applying, planner, snippets, uploads
 from experiments.services.breakdown import BreakdownSpec, breakdown_start
 from experiments.services.file_specs import AnalyzeSpec, ImportSpec
@@ -32,7 +32,7 @@ class AppliedAll(Struct):
 
 
 @endpoint("POST", f"{ONE}/breakdown", status=202)
-def breakdown(call: Call, key: str, body: BreakdownSpec) -> JobView:
+def breakdown(call: ApiCall, key: str, body: BreakdownSpec) -> JobView:
     """Break a metric down by attributes or by day
 
     The job's result holds the segments.
@@ -41,38 +41,38 @@ def breakdown(call: Call, key: str, body: BreakdownSpec) -> JobView:
 
 
 @endpoint("GET", f"{ONE}/lookup")
-def unit_lookup(call: Call, key: str, query: Who) -> lookup.Lookup:
+def unit_lookup(call: ApiCall, key: str, query: Who) -> lookup.Lookup:
     """See what one unit got, and why"""
     return lookup.lookup(call.experiment(key), query.unit, query.attributes)
 
 
 @endpoint("GET", f"{ONE}/setup")
-def setup(call: Call, key: str) -> Setup:
+def setup(call: ApiCall, key: str) -> Setup:
     """Get ready snippets, and whether traffic has arrived"""
     experiment = call.experiment(key)
     return Setup(snippets.snippets(experiment), *lookup.first_traffic(experiment))
 
 
 @endpoint("GET", f"{ONE}/export/<str:name>")
-def export(call: Call, key: str, name: str) -> StreamingHttpResponse:
+def export(call: ApiCall, key: str, name: str) -> StreamingHttpResponse:
     """Download results, counts, exposures, decisions or events, as .csv or .parquet"""
     return exports.download(call.request._request, call.experiment(key), name)
 
 
 @endpoint("POST", "plan")
-def plan(call: Call, body: planner.PlanSpec) -> stats.Plan:
+def plan(call: ApiCall, body: planner.PlanSpec) -> stats.Plan:
     """Work out how many units and days a test needs"""
     return planner.plan(body)
 
 
 @endpoint("POST", "apply")
-def apply(call: Call, body: applying.Document) -> AppliedAll:
+def apply(call: ApiCall, body: applying.Document) -> AppliedAll:
     """Make experiments match a document"""
     return AppliedAll(applying.apply(project=call.project, document=body, actor=call.actor))
 
 
 @endpoint("POST", "analyze", upload=AnalyzeSpec)
-def analyze(call: Call) -> dict[str, Any]:
+def analyze(call: ApiCall) -> dict[str, Any]:
     """Analyse a finished test in a file"""
     spec = from_text(call.request.POST, AnalyzeSpec)
     analysis = uploads.analyze_upload(call.request.FILES.get("file"), spec)
@@ -80,7 +80,7 @@ def analyze(call: Call) -> dict[str, Any]:
 
 
 @endpoint("POST", "imports", status=202, upload=ImportSpec)
-def import_file(call: Call) -> JobView:
+def import_file(call: ApiCall) -> JobView:
     """Import a logged experiment from a file"""
     spec, file = from_text(call.request.POST, ImportSpec), call.request.FILES.get("file")
     return job_view(

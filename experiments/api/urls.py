@@ -9,8 +9,8 @@ from experiments.api import (
     experiments,
     items,
     lab,
-    library,
     problems,
+    project_wide,
     rankers,
     recall,
     reports,
@@ -23,7 +23,7 @@ from experiments.api import (
 MODULES = (
     experiments,
     results,
-    library,
+    project_wide,
     tools,
     lab,
     items,

@@ -7,8 +7,10 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.utils.cache import patch_cache_control
 from django_htmx.http import HttpResponseClientRefresh
@@ -17,6 +19,7 @@ from django_htmx.middleware import HtmxDetails
 from experiments.core.audit import Actor
 from experiments.models import Project
 from experiments.models.access import Membership, Role
+from experiments.services.subscriptions import S
 
 View = Callable[..., HttpResponseBase]
 
@@ -80,3 +83,30 @@ def project_view(role: Role = Role.VIEWER, *, write: Role = Role.EDITOR) -> Call
         return guarded
 
     return decorate
+
+
+def experiment_view(
+    role: Role = Role.VIEWER, *, write: Role = Role.EDITOR
+) -> Callable[[View], View]:
+    """As `project_view`, but the view gets the experiment that the URL names."""
+
+    def decorate(view: View) -> View:
+        @project_view(role, write=write)
+        @wraps(view)
+        def found(
+            request: ProjectRequest, project: Project, key: str, **kwargs: Any
+        ) -> HttpResponseBase:
+            experiment = get_object_or_404(
+                project.experiments.select_related("phase__rollout"), key=key
+            )
+            return view(request, experiment, **kwargs)
+
+        return found
+
+    return decorate
+
+
+def subscriptions_of(request: ProjectRequest, model: type[S]) -> QuerySet[S]:
+    """The subscriptions that the visitor may see: for a viewer, only their own."""
+    found = model.objects.filter(project=request.project).select_related("experiment")
+    return found if request.membership.allows(Role.EDITOR) else found.filter(user=request.user)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from experiments.core.charts import SERIES
-from experiments.dashboard.charts import results as charts
+from experiments.dashboard import charts
 from experiments.models import Experiment, Metric, Phase
 from experiments.results.reading import moments_of
 from experiments.results.shapes import BucketResult, Comparison, Counts, Results
@@ -27,7 +27,7 @@ class Line:
 
 
 @dataclass
-class Section:
+class TableSection:
     """The buckets, or one bucket's arms."""
 
     bucket: BucketResult | None
@@ -36,8 +36,8 @@ class Section:
 
 
 @dataclass
-class Table:
-    sections: list[Section]
+class GroupTable:
+    sections: list[TableSection]
 
     @property
     def lines(self) -> list[Line]:
@@ -79,7 +79,7 @@ def reach_of(comparisons: list[Comparison]) -> float:
     return min(widest, max([1.0, *(2 * abs(one.lift or 0) for one in comparisons)]))
 
 
-def _section(results: Results, groups: list[Any], bucket: BucketResult | None) -> Section:
+def _section(results: Results, groups: list[Any], bucket: BucketResult | None) -> TableSection:
     key = bucket.key if bucket else None
     ours = [one for one in results.comparisons if one.role == "primary" and one.bucket == key]
     by_variant, baselines = {one.variant: one for one in ours}, {one.baseline for one in ours}
@@ -98,13 +98,13 @@ def _section(results: Results, groups: list[Any], bucket: BucketResult | None) -
         )
         for place, group in enumerate(listed)
     ]
-    return Section(bucket, lines, bucket.arm_count - len(lines) if bucket else 0)
+    return TableSection(bucket, lines, bucket.arm_count - len(lines) if bucket else 0)
 
 
 def tables(results: Results) -> dict[str, Any]:
     return {
-        "bucket_table": Table([_section(results, results.buckets, None)]),
-        "arm_table": Table([_section(results, b.arms, b) for b in results.buckets if b.arms]),
+        "bucket_table": GroupTable([_section(results, results.buckets, None)]),
+        "arm_table": GroupTable([_section(results, b.arms, b) for b in results.buckets if b.arms]),
     }
 
 
@@ -137,7 +137,7 @@ def all_charts(
         return {}
     changes = experiment.changes.exclude(action__in=UNMARKED).values_list("at", "action", "actor")
     edits = [(at, f"{action.replace('.', ' ')}, by {actor}") for at, action, actor in changes[:50]]
-    line = charts.Timeline(experiment.project.time_zone, times, edits)
+    line = charts.TimeCharts(experiment.project.time_zone, times, edits)
     first = results.buckets[0]
     groups: list[Any] = results.buckets if len(results.buckets) > 1 else first.arms
     learning = [bucket for bucket in results.buckets if bucket.model] or results.buckets[:1]

@@ -13,7 +13,7 @@ from experiments.core.mail import Mail, one_line
 from experiments.models import Experiment, Phase, Result
 from experiments.models.reports import Delivery, ReportSubscription
 from experiments.reports.charts import charts_of
-from experiments.reports.sections import Section, section_of
+from experiments.reports.sections import ReportSection, section_of
 from experiments.results import reading
 from experiments.services import timetable
 
@@ -81,7 +81,7 @@ def _covered(report: ReportSubscription, start: datetime) -> QuerySet[Experiment
     )
 
 
-def _draw(section: Section, zone: str) -> dict[str, bytes]:
+def _draw(section: ReportSection, zone: str) -> dict[str, bytes]:
     images: dict[str, bytes] = {}
     phase = reading.phase_of_test(section.experiment)
     moments = reading.moments_of(phase) if phase else []

@@ -30,18 +30,18 @@ Counted = BucketResult | ArmResult
 
 
 @dataclass
-class Group:
+class RowGroup:
     name: str
     rows: list[tuple[str, list[str]]]
 
 
 @dataclass
-class Section:
+class ReportSection:
     experiment: Experiment
     results: Results
     health: list[tuple[str, str]]
     columns: list[str]
-    groups: list[Group]
+    groups: list[RowGroup]
     note: str
     charts: list[tuple[str, str]] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Section:
         return COLOURS.get(self.results.headline.verdict, "#7a7f8f")
 
 
-def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
+def section_of(experiment: Experiment, periods: Periods, zone: str) -> ReportSection:
     results, phase = reading.results_of(experiment), reading.phase_of_test(experiment)
     counted = _by_name(results.buckets).values()
     lists = any(each.diversity and each.diversity.ilad is not None for each in counted)
@@ -79,9 +79,9 @@ def section_of(experiment: Experiment, periods: Periods, zone: str) -> Section:
         reach = f"{what_is_served(experiment)} {rollout.reason}".strip()
         health += [("Rollout", reach), *_health(current)]
         for group in _groups(stage, current, periods, "This stage", measures):
-            groups.append(Group(STAGE_NAMES.get(group.name, group.name), group.rows))
+            groups.append(RowGroup(STAGE_NAMES.get(group.name, group.name), group.rows))
     columns = ["Shown", "CTR", *measures]
-    return Section(experiment, results, health, columns, groups, " ".join(notes))
+    return ReportSection(experiment, results, health, columns, groups, " ".join(notes))
 
 
 def _health(results: Results) -> list[tuple[str, str]]:
@@ -94,14 +94,16 @@ def _health(results: Results) -> list[tuple[str, str]]:
 
 def _groups(
     phase: Phase | None, results: Results, periods: Periods, whole: str, measures: list[str]
-) -> list[Group]:
+) -> list[RowGroup]:
     spans = {
         label: _by_name(reading.buckets_between(phase, *ends) if phase else [])
         for label, ends in periods.items()
     }
     spans[whole] = _by_name(results.buckets)
     return [
-        Group(name, [(label, _cells(found.get(name), measures)) for label, found in spans.items()])
+        RowGroup(
+            name, [(label, _cells(found.get(name), measures)) for label, found in spans.items()]
+        )
         for name in list(spans[whole])[: max(len(results.buckets), 1 + MOST_ARMS)]
     ]
 

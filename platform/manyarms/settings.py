@@ -97,15 +97,12 @@ TEMPLATES: list[dict[str, Any]] = [
         "DIRS": [_top / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "libraries": {
-                "ui": "experiments.dashboard.ui",
-                "rankers": "experiments.dashboard.ranker_tags",
-            },
+            "libraries": {"ui": "experiments.dashboard.template_tags"},
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "experiments.dashboard.context.access",
+                "experiments.dashboard.context_processors.access",
             ],
         },
     }
@@ -133,7 +130,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"{_validators}.UserAttributeSimilarityValidator"},
 ]
 
-ACCOUNT_ADAPTER = "experiments.dashboard.adapters.AccountAdapter"
+ACCOUNT_ADAPTER = "experiments.dashboard.allauth_adapters.AccountAdapter"
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "none"
@@ -152,7 +149,7 @@ CACHES = {
     }
 }
 
-SOCIALACCOUNT_ADAPTER = "experiments.dashboard.adapters.SingleSignOnAdapter"
+SOCIALACCOUNT_ADAPTER = "experiments.dashboard.allauth_adapters.SingleSignOnAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
 _issuer = env.text("MANYARMS_OIDC_ISSUER").rstrip("/")
 _provider = {

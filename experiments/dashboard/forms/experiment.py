@@ -8,7 +8,7 @@ from django.http import QueryDict
 from experiments.core.errors import Refused
 from experiments.dashboard.forms import fields, rows
 from experiments.dashboard.forms.fields import Form
-from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.forms.rowsets import RowSet
 from experiments.models import Experiment, Project
 from experiments.services import edits
 
@@ -21,7 +21,7 @@ METHODS = [
 MATCHES = [("all", "all of these"), ("any", "any of these"), ("none", "none of these")]
 
 
-class Settings(Form):
+class SettingsForm(Form):
     name = forms.CharField(max_length=200, required=False)
     key = forms.CharField(max_length=100, help_text="What your code calls it.")
     description = forms.CharField(
@@ -69,7 +69,7 @@ class Settings(Form):
     planned_days = forms.FloatField(
         label="Planned days", initial=14, help_text="A large change is found sooner."
     )
-    ends_at = fields.Moment(
+    ends_at = fields.LocalTime(
         label="End time", help_text="Optional. It then stops enrolling and gives its answer."
     )
     max_duration = fields.Duration(
@@ -143,7 +143,7 @@ class ExperimentForm:
                 "holdback": automatic.get("holdback", 0),
             }
         )
-        self.settings = Settings(data, initial=initial)
+        self.settings = SettingsForm(data, initial=initial)
         self.is_live = experiment is None or experiment.kind == Experiment.Kind.LIVE
         if experiment and experiment.started_at:
             frozen = (
@@ -153,17 +153,19 @@ class ExperimentForm:
             )
             for name in frozen:
                 self.settings.fields[name].disabled = True
-        self.rows = {"metrics": Rows("metrics", rows.MetricRow, stored["metrics"], data, project)}
+        self.rows = {"metrics": RowSet("metrics", rows.MetricRow, stored["metrics"], data, project)}
         if self.is_live:
-            self.rows["buckets"] = Rows("buckets", rows.BucketRow, stored["buckets"], data, project)
-            self.rows["conditions"] = Rows(
+            self.rows["buckets"] = RowSet(
+                "buckets", rows.BucketRow, stored["buckets"], data, project
+            )
+            self.rows["conditions"] = RowSet(
                 "conditions", rows.ConditionRow, conditions, data, project
             )
-            self.rows["stages"] = Rows(
+            self.rows["stages"] = RowSet(
                 "stages", rows.StageRow, automatic.get("stages", []), data, project
             )
         if self.is_live and stored["arms"] is not None:
-            self.rows["arms"] = Rows("arms", rows.ArmRow, stored["arms"], data, project)
+            self.rows["arms"] = RowSet("arms", rows.ArmRow, stored["arms"], data, project)
 
     def is_valid(self) -> bool:
         return all(

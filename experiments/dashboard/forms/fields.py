@@ -44,7 +44,7 @@ class Percent(forms.FloatField):
         return super().has_changed(self.to_python(initial), data)
 
 
-class Moment(forms.DateTimeField):
+class LocalTime(forms.DateTimeField):
     """A date and time in the project's zone, typed to the minute."""
 
     def __init__(self, **options: Any) -> None:
@@ -55,7 +55,7 @@ class Moment(forms.DateTimeField):
         return super().has_changed(initial and initial.replace(second=0, microsecond=0), data)
 
 
-class Written(forms.CharField):
+class ParsedText(forms.CharField):
     """A value that is edited as text. Subclasses say how it is written and read."""
 
     problem = ""
@@ -84,7 +84,7 @@ class Written(forms.CharField):
         return not self.disabled and before != after
 
 
-class Duration(Written):
+class Duration(ParsedText):
     problem = "Write a length of time such as 30 seconds, 10 minutes, 24 hours or 7 days."
     SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "d": 86400}
     SECONDS |= dict(UNITS) | {"w": 7 * 86400, "week": 7 * 86400}
@@ -102,7 +102,7 @@ class Duration(Written):
         return round(float(match[1]) * self.SECONDS[match[2]])
 
 
-class Words(Written):
+class Words(ParsedText):
     def write(self, value: list[object]) -> str:
         return ", ".join(map(str, value))
 
@@ -110,14 +110,14 @@ class Words(Written):
         return [word.strip() for word in re.split(r"[,\n]", text) if word.strip()]
 
 
-class Numbers(Words):
+class Integers(Words):
     problem = "Write whole numbers with commas between them."
 
     def read(self, text: str) -> list[Any]:
         return [int(word) for word in super().read(text)]
 
 
-class Weights(Written):
+class Weights(ParsedText):
     problem = "Write names and numbers such as a=1, b=2."
 
     def write(self, value: dict[str, float]) -> str:
@@ -127,7 +127,7 @@ class Weights(Written):
         return {key: float(value) for key, value in _pairs(text)}
 
 
-class Overrides(Written):
+class Overrides(ParsedText):
     problem = "Write each as unit=arm, with commas between them."
 
     def write(self, value: dict[str, str]) -> str:
@@ -142,7 +142,7 @@ def _pairs(text: str) -> list[tuple[str, str]]:
     return [(key.strip(), value.strip()) for key, value in pairs]
 
 
-class Json(Written):
+class Json(ParsedText):
     problem = "This is not valid JSON."
 
     def write(self, value: Any) -> str:
@@ -174,7 +174,7 @@ class Payload(Json):
         return json_or_text(text)
 
 
-class Filters(Written):
+class Filters(ParsedText):
     """One to a line: `country eq GB`, `price gt 10` or `order: plan in ["a", "b"]`."""
 
     problem = 'Write one to a line, such as: price gt 10, or country in ["GB", "US"].'

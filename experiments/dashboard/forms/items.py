@@ -1,16 +1,16 @@
 """Forms for items and embeddings. Their fields are named as the API's."""
 
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from django import forms
-from msgspec import inspect
 
 from allocation.embeddings import METHODS, Settings
 from experiments.core.errors import Refused
 from experiments.core.file_options import TimedFileOptions
 from experiments.dashboard.forms import fields
 from experiments.dashboard.forms.files import TimedFileForm, column
+from experiments.dashboard.forms.settings import field_of, settings_of
 from experiments.services import item_specs
 
 SOURCES = {
@@ -20,17 +20,16 @@ SOURCES = {
 }
 # What applies to vectors that are not trained here.
 INDEXING = ("metric", "index", "seed")
-CHOICES = {name: method.label for name, method in METHODS.items()} | {"lsh": "LSH", "hnsw": "HNSW"}
 
 
-class Item(fields.Form):
+class ItemForm(fields.Form):
     key = forms.CharField(max_length=256, help_text="A key that exists changes that item.")
     title = forms.CharField(required=False)
     categories = fields.Words(help_text="With commas between them.")
     tags = fields.Words(help_text="With commas between them.")
 
 
-class EditItem(Item):
+class EditItemForm(ItemForm):
     features = fields.Json(help_text='JSON, such as {"author": "ann", "minutes": 4}.')
     retired = forms.BooleanField(required=False, help_text="It is no longer recalled.")
 
@@ -71,7 +70,7 @@ class EventsFileForm(TimedFileForm):
     incremental = forms.BooleanField(required=False, label="Add to the current version")
 
 
-class Embedding(fields.Form):
+class EmbeddingForm(fields.Form):
     key = forms.SlugField(max_length=100, help_text="Experiments name it by this.")
     source = forms.ChoiceField(choices=SOURCES, label="Made from")
     events = fields.Words(help_text="Those that show interest in an item.")
@@ -84,8 +83,7 @@ class Embedding(fields.Form):
     def __init__(self, data: Any, settings: item_specs.EmbeddingFields, *, new: bool) -> None:
         initial = msgspec.to_builtins(settings)
         super().__init__(data, initial=initial | initial["model"])
-        for setting in cast(inspect.StructType, inspect.type_info(Settings)).fields:
-            self.fields[setting.name] = _field(cast(inspect.Metadata, setting.type))
+        self.fields |= {setting.name: field_of(setting) for setting in settings_of(Settings)}
         if not new:
             del self.fields["key"]
         self.order_fields(["key", "source", "method"])
@@ -123,16 +121,3 @@ class Embedding(fields.Form):
 
 def _is_tuning(name: str) -> bool:
     return name in Settings.__struct_fields__ and name != "method"
-
-
-def _field(setting: inspect.Metadata) -> forms.Field:
-    words, kind = setting.extra_json_schema or {}, setting.type
-    options = {"label": words["title"], "help_text": words["description"], "required": False}
-    if isinstance(kind, inspect.LiteralType):
-        choices = {name: CHOICES.get(str(name), str(name).capitalize()) for name in kind.values}
-        return forms.ChoiceField(choices=choices, **options)
-    if isinstance(kind, inspect.IntType):
-        return forms.IntegerField(min_value=kind.ge, max_value=kind.le, **options)
-    if isinstance(kind, inspect.FloatType):
-        return forms.FloatField(min_value=kind.ge, max_value=kind.le, **options)
-    return forms.BooleanField(**options)

@@ -42,7 +42,7 @@ class Durations(Choices):
         return fields.Duration().read(word)
 
 
-class Rates(fields.Written):
+class Rates(fields.ParsedText):
     problem = "Write percentages with commas between them, such as 4, 5, 6.5."
 
     def read(self, text: str) -> Any:

@@ -5,9 +5,11 @@ from typing import Any
 import msgspec
 from django import forms
 
+from allocation import Setting
 from allocation.recall.spec import CHANNELS, MAX_CANDIDATES, RecallSpec
 from experiments.core.errors import Refused
 from experiments.dashboard.forms.fields import Duration, Form, Weights
+from experiments.dashboard.forms.settings import field_of
 from experiments.models import Bucket, Experiment
 
 ORDERS = {"score": "By how likely a click is", "quota": "Channels take turns, by quota"}
@@ -44,13 +46,8 @@ class RecallForm(Form):
         initial = recall | recall["channels"] | {"on": bucket.recall is not None}
         super().__init__(data, initial=initial, prefix=f"bucket-{bucket.pk}")
         for name, channel in CHANNELS.items():
-            self.fields[name] = forms.IntegerField(
-                required=False,
-                min_value=0,
-                max_value=MAX_CANDIDATES,
-                label=channel.label,
-                help_text=channel.help,
-            )
+            quota = Setting(name, channel.label, channel.help, "integer", maximum=MAX_CANDIDATES)
+            self.fields[name] = field_of(quota)
         self.order_fields(["on", *CHANNELS])
 
     def recall(self) -> dict[str, Any] | None:
@@ -67,7 +64,7 @@ class RecallForm(Form):
             self.add_error(None, error.message)
 
 
-class EmbeddingForm(Form):
+class EmbeddingChoiceForm(Form):
     embedding = forms.ChoiceField(
         required=False,
         help_text="It feeds the embedding channel, new items' priors, ILAD and LinUCB.",

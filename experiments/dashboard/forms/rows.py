@@ -6,9 +6,9 @@ from django import forms
 
 from allocation import POLICIES, Setting
 from experiments.core.errors import Refused
-from experiments.core.formats import duration
 from experiments.dashboard.forms import fields
 from experiments.dashboard.forms.fields import Form
+from experiments.dashboard.forms.settings import field_of
 from experiments.models import Metric, Project
 from experiments.services.metrics import APPLIES
 from manyarms_sdk.targeting import OPERATORS
@@ -69,32 +69,6 @@ class ArmRow(Row):
         return merged | {"categories": merged.get("categories") or []}
 
 
-def _setting_field(setting: Setting) -> forms.Field:
-    options: dict[str, Any] = {"label": setting.label, "help_text": setting.help, "required": False}
-    if setting.kind == "boolean":
-        return forms.BooleanField(initial=setting.default, **options)
-    if setting.choices:
-        choices = [(name, name.replace("_", " ").capitalize()) for name in setting.choices]
-        return forms.ChoiceField(choices=choices, initial=setting.default, **options)
-    if setting.name.endswith("_seconds"):
-        hint = f"{duration(setting.default)} if left out" if setting.default else "Such as 6 hours"
-        return fields.Duration(**options | {"help_text": f"{hint}."})
-    kinds: dict[str, Any] = {
-        "text": forms.CharField,
-        "number": forms.FloatField,
-        "integer": forms.IntegerField,
-        "weights": fields.Weights,
-        "arms": fields.Words,
-        "slots": fields.Numbers,
-        "schema": fields.Json,
-    }
-    field: forms.Field = kinds[setting.kind](**options)
-    field.widget.attrs["placeholder"] = (
-        "a=1, b=1" if setting.kind == "weights" else setting.default or ""
-    )
-    return field
-
-
 class BucketRow(Row):
     """Holds the fields of every policy, and the page shows those of the chosen one."""
 
@@ -119,7 +93,7 @@ class BucketRow(Row):
             for field, setting in settings.items():
                 self.applies[field] = (*self.applies.get(field, ()), policy)
                 if field not in self.fields:
-                    self.fields[field] = _setting_field(setting)
+                    self.fields[field] = field_of(setting, limited=False)
                     self.main += (field,) if setting.prominent else ()
 
     @classmethod

@@ -11,7 +11,7 @@ from experiments.dashboard.forms.rows import Row
 from experiments.models import Project
 
 
-class Rows:
+class RowSet:
     def __init__(
         self,
         name: str,

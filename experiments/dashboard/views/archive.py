@@ -8,7 +8,8 @@ from experiments.archive import work
 from experiments.archive.state import state_of
 from experiments.dashboard.forms.fields import Form
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import attempt, paged, posted, refusal_shown
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Project
 from experiments.models.access import Role
 
@@ -25,7 +26,7 @@ class ErasureForm(Form):
 @project_view(Role.ADMIN)
 def page(request: ProjectRequest, project: Project) -> HttpResponse:
     if key := request.POST.get("restore", "").replace("\0", ""):
-        with refusal_shown(request):
+        with announcing(request):
             experiment = get_object_or_404(project.experiments, key=key)
             work.restore_start(experiment=experiment, actor=request.actor)
         return redirect(request.path)

@@ -6,16 +6,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from experiments.core.errors import Refused, parse
-from experiments.dashboard.forms import small
-from experiments.dashboard.guards import ProjectRequest
-from experiments.dashboard.views.common import (
-    attempt,
-    experiment_view,
-    paged,
-    posted,
-    refusal_shown,
-    to_experiment,
-)
+from experiments.dashboard.forms.tabs import ArmForm, RefitForm
+from experiments.dashboard.guards import ProjectRequest, experiment_view
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import paged, to_experiment
 from experiments.models import Bucket, Experiment
 from experiments.results.reading import results_of
 from experiments.services.arms import arms_update
@@ -37,9 +31,9 @@ def arms(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
     change = CHANGES.get(request.POST.get("change", ""))
     if change:
-        with refusal_shown(request):
+        with announcing(request):
             store({"key": request.POST.get("arm"), **change})
-    form = small.Arm(None if change else posted(request))
+    form = ArmForm(None if change else posted(request))
     if change or attempt(form, lambda: store(form.given())):
         return redirect(request.get_full_path())
     words = request.GET.get("q", "").replace("\0", "")
@@ -58,8 +52,8 @@ def arms(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 @experiment_view()
 @require_POST
 def refit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
-    form = small.Refit(request.POST)
-    with refusal_shown(request):
+    form = RefitForm(request.POST)
+    with announcing(request):
         given = form.given() if form.is_valid() else {}
         bucket, source = get_object_or_404(experiment.buckets, key=given.get("bucket")), None
         if "start_from" in given:

@@ -10,19 +10,15 @@ from django.views.decorators.http import require_POST
 from allocation import names_where
 from experiments.core.errors import NeedsRestart, Refused, parse
 from experiments.core.states import rollout_of
-from experiments.dashboard.forms import small
 from experiments.dashboard.forms.experiment import MAX_ARMS_EDITED, ExperimentForm
+from experiments.dashboard.forms.planner import PlanForm
 from experiments.dashboard.forms.presets import PRESETS
 from experiments.dashboard.forms.rows import StageRow
-from experiments.dashboard.forms.rowsets import Rows
-from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import (
-    attempt,
-    experiment_view,
-    posted,
-    refusal_shown,
-    to_experiment,
-)
+from experiments.dashboard.forms.rowsets import RowSet
+from experiments.dashboard.forms.tabs import CloneForm, WinnerForm
+from experiments.dashboard.guards import ProjectRequest, experiment_view, project_view
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import to_experiment
 from experiments.models import Experiment, Project
 from experiments.models.access import Role
 from experiments.results.advice import objections
@@ -57,7 +53,7 @@ def create(request: ProjectRequest, project: Project) -> HttpResponse:
         ),
     ):
         return to_experiment(created, "experiment-connect")
-    context = {"form": form, "preset": preset, "plan": small.Plan()}
+    context = {"form": form, "preset": preset, "plan": PlanForm()}
     return render(request, "dashboard/create.html", context)
 
 
@@ -69,7 +65,7 @@ def edit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     stored = experiments.settings_of(experiment) | {"arms": arms if listed else None}
     form = ExperimentForm(experiment.project, stored, posted(request), experiment)
     copy = Experiment.objects.get(pk=experiment.pk)
-    context = {"experiment": experiment, "tab": "edit", "form": form, "plan": small.Plan()}
+    context = {"experiment": experiment, "tab": "edit", "form": form, "plan": PlanForm()}
 
     def save() -> bool:
         who: dict[str, Any] = {"experiment": copy, "actor": request.actor}
@@ -97,7 +93,7 @@ def edit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 @require_POST
 def act(request: ProjectRequest, experiment: Experiment, action: str) -> HttpResponse:
     who: dict[str, Any] = {"experiment": experiment, "actor": request.actor}
-    with refusal_shown(request):
+    with announcing(request):
         if action == "notes":
             experiments.experiment_update(data={"notes": request.POST.get("notes", "")}, **who)
             messages.success(request, "The notes are saved.")
@@ -129,7 +125,7 @@ def _seen(request: ProjectRequest, name: str) -> int:
 
 @experiment_view(Role.EDITOR)
 def clone(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
-    form = small.Clone(posted(request), initial={"key": f"{experiment.key[:95]}-copy"})
+    form = CloneForm(posted(request), initial={"key": f"{experiment.key[:95]}-copy"})
     if copy := attempt(
         form,
         lambda: experiments.experiment_clone(
@@ -154,8 +150,8 @@ def roll_out(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     learning = any(bucket.policy not in fixed for bucket in results.buckets)
     choices = buckets + arms * experiment.sticky if len(buckets) > 1 else arms + buckets * learning
     winner = advised and f"{(headline.between or '').removesuffix('s')}:{advised}"
-    form = small.Winner(posted(request), choices=choices, initial={"winner": winner})
-    stages = Rows("stages", StageRow, [], posted(request), request.project)
+    form = WinnerForm(posted(request), choices=choices, initial={"winner": winner})
+    stages = RowSet("stages", StageRow, [], posted(request), request.project)
     kind, _, key = (form["winner"].value() or "").partition(":")
     against = [one.message for one in objections(results, f"{kind}s", key)]
     # The box names who it was ticked for, so it does not carry over to another choice.

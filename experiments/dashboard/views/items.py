@@ -14,7 +14,8 @@ from experiments.catalogue.neighbours import neighbours_of
 from experiments.core.errors import parse
 from experiments.dashboard.forms import items
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import attempt, followed_job, paged, posted, refusal_shown
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import followed_job, paged
 from experiments.models import Job, Project
 from experiments.models.access import Role
 from experiments.models.embeddings import Embedding
@@ -26,7 +27,7 @@ NEIGHBOURS = 12
 
 @project_view()
 def catalogue(request: ProjectRequest, project: Project) -> HttpResponse:
-    form = items.Item(posted(request))
+    form = items.ItemForm(posted(request))
     if attempt(form, lambda: _save_item(request, form.given())):
         return redirect(request.path)
     words = request.GET.get("q", "").replace("\0", "")
@@ -41,7 +42,7 @@ def item(request: ProjectRequest, project: Project) -> HttpResponse:
         return redirect("items", project=project.key)
     found = get_object_or_404(project.items, key=key)
     initial = vars(found) | {"retired": found.retired_at is not None}
-    form = items.EditItem(posted(request), initial=initial)
+    form = items.EditItemForm(posted(request), initial=initial)
     if attempt(form, lambda: _save_item(request, form.changes() | {"key": key})):
         return redirect(f"{request.path}?{urlencode({'key': key})}")
     trained = list(project.embeddings.exclude(current=None).select_related("current"))
@@ -72,7 +73,7 @@ def upload(request: ProjectRequest, project: Project) -> HttpResponse:
 
 @project_view()
 def listing(request: ProjectRequest, project: Project) -> HttpResponse:
-    form = items.Embedding(posted(request), _usual(), new=True)
+    form = items.EmbeddingForm(posted(request), _usual(), new=True)
     if request.htmx and request.method == "POST":
         return _form_for_method(request, form)
 
@@ -90,7 +91,7 @@ def listing(request: ProjectRequest, project: Project) -> HttpResponse:
 def embedding(request: ProjectRequest, project: Project, key: str) -> HttpResponse:
     found = get_object_or_404(project.embeddings, key=key)
     fields, sent_file = embeddings.fields_of(found), "upload" in request.POST
-    form = items.Embedding(None if sent_file else posted(request), fields, new=False)
+    form = items.EmbeddingForm(None if sent_file else posted(request), fields, new=False)
     if request.htmx and request.method == "POST":
         return _form_for_method(request, form)
     file_form = items.EventsFileForm(*((request.POST, request.FILES) if sent_file else ()))
@@ -124,7 +125,7 @@ def embedding(request: ProjectRequest, project: Project, key: str) -> HttpRespon
 @require_POST
 def embedding_act(request: ProjectRequest, project: Project, key: str) -> HttpResponse:
     found, action = get_object_or_404(project.embeddings, key=key), request.POST.get("action")
-    with refusal_shown(request):
+    with announcing(request):
         if action == "delete":
             embeddings.embedding_delete(embedding=found, actor=request.actor)
             return redirect("embeddings", project=project.key)
@@ -138,7 +139,7 @@ def _save_item(request: ProjectRequest, data: dict[str, Any]) -> object:
     return services.items_update(project=request.project, specs=[spec], actor=request.actor)
 
 
-def _form_for_method(request: ProjectRequest, form: items.Embedding) -> HttpResponse:
+def _form_for_method(request: ProjectRequest, form: items.EmbeddingForm) -> HttpResponse:
     """The form again, as it was filled in, with the fields of the method now chosen."""
     form.initial.update(request.POST.dict())
     form.is_bound = False

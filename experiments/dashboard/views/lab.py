@@ -14,14 +14,9 @@ from allocation.lab import Simulation
 from allocation.lab import playground as game
 from experiments.core.errors import Refused, parse
 from experiments.dashboard.forms import lab
-from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import (
-    attempt,
-    experiment_view,
-    posted,
-    refusal_shown,
-    to_experiment,
-)
+from experiments.dashboard.guards import ProjectRequest, experiment_view, project_view
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import to_experiment
 from experiments.lab import charts, services
 from experiments.lab.options import DraftSpec, ExperimentReplay, FileReplay, SimulationSpec
 from experiments.models import Experiment, Job, Project
@@ -99,7 +94,7 @@ def run(request: ProjectRequest, project: Project, pk: int) -> HttpResponse:
 
 
 def _draft(request: ProjectRequest, job: Job) -> HttpResponse:
-    with refusal_shown(request):
+    with announcing(request):
         if not (labels := request.POST.getlist("policies")):
             raise Refused("", "Tick at least one policy.")
         spec = parse({"policies": labels}, DraftSpec)
@@ -115,7 +110,7 @@ def _draft(request: ProjectRequest, job: Job) -> HttpResponse:
 def export(request: ProjectRequest, experiment: Experiment, name: str) -> HttpResponseBase:
     from experiments.lab import exporting  # Polars is slow to import.
 
-    with refusal_shown(request):
+    with announcing(request):
         return exporting.download(request, experiment, name)
     return to_experiment(experiment)
 

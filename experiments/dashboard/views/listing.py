@@ -7,7 +7,7 @@ from experiments.dashboard.guards import (
     project_view,
     signed_in,
 )
-from experiments.dashboard.views.common import paged
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Experiment, Project
 from experiments.results.reading import summary_of
 from experiments.services.listing import search

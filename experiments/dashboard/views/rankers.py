@@ -4,8 +4,9 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from experiments.core import jobs
-from experiments.dashboard.guards import ProjectRequest
-from experiments.dashboard.views.common import experiment_view, refusal_shown, to_experiment
+from experiments.dashboard.guards import ProjectRequest, experiment_view
+from experiments.dashboard.views.actions import announcing
+from experiments.dashboard.views.navigation import to_experiment
 from experiments.models import Experiment
 from experiments.results.ranker_shapes import Layers
 from experiments.services.ranker_status import rankers_of
@@ -19,7 +20,7 @@ def rankers(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     if request.method == "POST":
         key = request.POST.get("bucket", "").replace("\0", "")
         layers: Layers = "upper" if request.POST.get("layers") == "upper" else "all"
-        with refusal_shown(request):
+        with announcing(request):
             bucket = get_object_or_404(experiment.buckets, key=key)
             training_start(bucket=bucket, layers=layers, actor=request.actor)
         return to_experiment(experiment, "experiment-rankers")

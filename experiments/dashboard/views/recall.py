@@ -9,9 +9,10 @@ from django.shortcuts import render
 
 from experiments.catalogue.recall_status import status_of
 from experiments.catalogue.retrieval_indexes import indexes_rebuild
-from experiments.dashboard.forms.recall import EmbeddingForm, RecallForm
-from experiments.dashboard.guards import ProjectRequest
-from experiments.dashboard.views.common import attempt, experiment_view, to_experiment
+from experiments.dashboard.forms.recall import EmbeddingChoiceForm, RecallForm
+from experiments.dashboard.guards import ProjectRequest, experiment_view
+from experiments.dashboard.views.actions import attempt
+from experiments.dashboard.views.navigation import to_experiment
 from experiments.models import Bucket, Experiment
 from experiments.services.experiments import experiment_update, recall_update
 
@@ -27,7 +28,7 @@ def recall(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     def choose() -> None:
         experiment_update(experiment=experiment, data=embedding.cleaned_data, actor=request.actor)
 
-    embedding = EmbeddingForm(experiment, sent("embedding"))
+    embedding = EmbeddingChoiceForm(experiment, sent("embedding"))
     forms = {b: RecallForm(b, sent(f"bucket-{b.pk}")) for b in experiment.buckets.all()}
     if sent("rebuild"):
         indexes_rebuild(experiment)

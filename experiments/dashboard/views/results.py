@@ -12,16 +12,10 @@ from django.utils import timezone
 from experiments.core.errors import parse
 from experiments.core.states import rollout_of
 from experiments.dashboard import presenting
-from experiments.dashboard.forms import small
-from experiments.dashboard.guards import ProjectRequest
-from experiments.dashboard.views.common import (
-    attempt,
-    experiment_view,
-    paged,
-    posted,
-    refusal_shown,
-    to_experiment,
-)
+from experiments.dashboard.forms.tabs import BreakdownForm, LookupForm
+from experiments.dashboard.guards import ProjectRequest, experiment_view
+from experiments.dashboard.views.actions import announcing, attempt, posted
+from experiments.dashboard.views.navigation import paged, to_experiment
 from experiments.logs.dirty import absorbed_until
 from experiments.models import Experiment, Job, Metric
 from experiments.models.access import Role
@@ -103,7 +97,7 @@ def breakdown(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
     if (pk := request.GET.get("job", "")).isdecimal() and len(pk) < 18:
         job = get_object_or_404(experiment.jobs, pk=pk, kind="breakdown")
     choices = [(key, str(metric)) for key, metric in metrics.items()]
-    form = small.Breakdown(posted(request), metrics=choices, initial=job.params if job else None)
+    form = BreakdownForm(posted(request), metrics=choices, initial=job.params if job else None)
     if started := attempt(
         form, lambda: breakdown_start(experiment, parse(form.given(), BreakdownSpec), request.user)
     ):
@@ -132,7 +126,7 @@ def connect(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
 @experiment_view()
 def unit(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
-    form = small.Lookup(request.GET or None)
+    form = LookupForm(request.GET or None)
     found = attempt(form, lambda: lookup(experiment, **form.given()))
     context = {"experiment": experiment, "tab": "lookup", "form": form, "found": found}
     return render(request, "dashboard/lookup.html", context)
@@ -151,6 +145,6 @@ def history(request: ProjectRequest, experiment: Experiment) -> HttpResponse:
 
 @experiment_view()
 def download(request: ProjectRequest, experiment: Experiment, name: str) -> HttpResponseBase:
-    with refusal_shown(request):
+    with announcing(request):
         return exports.download(request, experiment, name)
     return to_experiment(experiment)

@@ -1,20 +1,13 @@
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from experiments.dashboard.forms.reports import AlertForm, WebhookForm
-from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.reports.common import subscriptions_of
-from experiments.dashboard.views.team.common import (
-    announcing,
-    errors_to,
-    posted,
-    show_once,
-    shown_once,
-)
+from experiments.dashboard.guards import ProjectRequest, project_view, subscriptions_of
+from experiments.dashboard.views.actions import announcing, errors_to, posted, show_once, shown_once
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Alert, Project
 from experiments.models.access import Role
 from experiments.models.reports import AlertSubscription
@@ -82,7 +75,7 @@ def _page(request: ProjectRequest, form: AlertForm, webhook_form: WebhookForm) -
     context = {
         "form": form,
         "webhook_form": webhook_form,
-        "page": Paginator(subscriptions, 50).get_page(request.GET.get("page")),
+        "page": paged(request, subscriptions, 50),
         "webhooks": request.project.webhooks.all(),
         "alerts": alerts.order_by("-id")[:20],
         "made": shown_once(request),

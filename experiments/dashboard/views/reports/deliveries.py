@@ -1,7 +1,6 @@
 from typing import Any
 
 import msgspec
-from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -10,17 +9,23 @@ from django.views.decorators.http import require_safe
 from experiments.core import outbox
 from experiments.core.mail import Mail
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.reports.common import letter
-from experiments.dashboard.views.team.common import announcing
+from experiments.dashboard.views.actions import announcing
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.models.reports import Delivery
+
+# An email's styles are inline, so it gets a frame of its own in which nothing can run or load.
+LETTER_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "frame-ancestors 'self'; sandbox allow-popups allow-popups-to-escape-sandbox"
+)
 
 
 @project_view()
 @require_safe
 def index(request: ProjectRequest, project: Project) -> HttpResponse:
-    page = Paginator(_visible(request).defer("body"), 50).get_page(request.GET.get("page"))
+    page = paged(request, _visible(request).defer("body"), 50)
     waiting = any(delivery.state == Delivery.State.PENDING for delivery in page)
     return render(request, "reports/outbox.html", {"page": page, "waiting": waiting})
 
@@ -60,3 +65,9 @@ def _visible(request: ProjectRequest) -> QuerySet[Delivery]:
     if request.membership.allows(Role.EDITOR):
         return deliveries
     return deliveries.filter(channel=Delivery.Channel.EMAIL, to=outbox.address_of(request.user))
+
+
+def letter(mail: Mail) -> HttpResponse:
+    """An email as a page of its own, to show in a frame."""
+    headers = {"Content-Security-Policy": LETTER_POLICY, "X-Frame-Options": "SAMEORIGIN"}
+    return HttpResponse(mail.page(), headers=headers)

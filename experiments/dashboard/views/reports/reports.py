@@ -1,5 +1,4 @@
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -7,9 +6,10 @@ from django.views.decorators.http import require_POST, require_safe
 
 from experiments.core import outbox
 from experiments.dashboard.forms.reports import PreviewForm, ReportForm
-from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.reports.common import letter, subscriptions_of
-from experiments.dashboard.views.team.common import announcing, errors_to, posted
+from experiments.dashboard.guards import ProjectRequest, project_view, subscriptions_of
+from experiments.dashboard.views.actions import announcing, errors_to, posted
+from experiments.dashboard.views.navigation import paged
+from experiments.dashboard.views.reports.deliveries import letter
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.models.reports import ReportSubscription
@@ -21,7 +21,7 @@ from experiments.services.subscriptions import described, subscription_end, subs
 @require_safe
 def index(request: ProjectRequest, project: Project) -> HttpResponse:
     reports = subscriptions_of(request, ReportSubscription)
-    page = Paginator(reports, 50).get_page(request.GET.get("page"))
+    page = paged(request, reports, 50)
     return render(request, "reports/reports.html", {"page": page})
 
 

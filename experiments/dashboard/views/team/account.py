@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 
 from experiments.dashboard.forms.team import AccountForm
 from experiments.dashboard.guards import UserRequest, signed_in
-from experiments.dashboard.views.team.common import errors_to, posted
+from experiments.dashboard.views.actions import errors_to, posted
 from experiments.dashboard.views.team.sign_in import PROVEN_UNTIL
 from experiments.services.accounts import user_set_email, uses_single_sign_on
 

@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from experiments.dashboard.forms.team import NewPasswordForm
-from experiments.dashboard.views.team.common import announcing, errors_to, posted
+from experiments.dashboard.views.actions import announcing, errors_to, posted
 from experiments.dashboard.views.team.single_sign_on import offers_providers
 from experiments.services.accounts import user_create
 from experiments.services.members import invitation_accept, invitation_of

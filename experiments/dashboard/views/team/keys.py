@@ -1,4 +1,3 @@
-from django.core.paginator import Paginator
 from django.db.models import F
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -7,13 +6,8 @@ from django.views.decorators.http import require_POST
 
 from experiments.dashboard.forms.team import KeyForm
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.team.common import (
-    announcing,
-    errors_to,
-    posted,
-    show_once,
-    shown_once,
-)
+from experiments.dashboard.views.actions import announcing, errors_to, posted, show_once, shown_once
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.services.keys import key_create, key_revoke
@@ -30,7 +24,7 @@ def index(request: ProjectRequest, project: Project) -> HttpResponse:
             return redirect(request.path)
     order = (F("revoked_at").desc(nulls_first=True), "-id")
     keys = project.keys.select_related("created_by").order_by(*order)
-    page = Paginator(keys, 50).get_page(request.GET.get("page"))
+    page = paged(request, keys, 50)
     context = {"form": form, "made": shown_once(request), "page": page}
     return render(request, "access/keys.html", context)
 

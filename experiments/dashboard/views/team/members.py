@@ -6,13 +6,7 @@ from django.views.decorators.http import require_POST
 
 from experiments.dashboard.forms.team import InvitationForm
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.team.common import (
-    announcing,
-    errors_to,
-    posted,
-    show_once,
-    shown_once,
-)
+from experiments.dashboard.views.actions import announcing, errors_to, posted, show_once, shown_once
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.services import members

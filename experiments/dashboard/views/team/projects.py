@@ -1,12 +1,12 @@
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from experiments.dashboard.forms.team import ProjectForm
 from experiments.dashboard.guards import ProjectRequest, UserRequest, project_view, signed_in
-from experiments.dashboard.views.team.common import errors_to, posted
+from experiments.dashboard.views.actions import errors_to, posted
+from experiments.dashboard.views.navigation import paged
 from experiments.models import Project
 from experiments.models.access import Role
 from experiments.services import history
@@ -41,6 +41,6 @@ def settings(request: ProjectRequest, project: Project) -> HttpResponse:
 @require_safe
 def audit_log(request: ProjectRequest, project: Project) -> HttpResponse:
     search = request.GET.get("q", "")
-    page = Paginator(history.changes_of(project, search), 50).get_page(request.GET.get("page"))
+    page = paged(request, history.changes_of(project, search), 50)
     rows = [(change, history.differences(change)) for change in page]
     return render(request, "access/audit.html", {"page": page, "rows": rows, "search": search})

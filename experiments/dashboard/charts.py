@@ -31,7 +31,7 @@ def _tip(field: str, title: str, style: str | None = None) -> Row:
 
 
 @dataclass
-class Timeline:
+class TimeCharts:
     """Charts on one time axis, in the project's zone, with edits marked."""
 
     zone: str

@@ -12,12 +12,14 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from allocation import POLICIES
+from allocation import POLICIES, names_where
 from experiments.core import formats
 from experiments.core.charts import PAGE, Spec, themed
 from experiments.core.states import LIFECYCLE, actions_of, status_of, what_is_served
-from experiments.dashboard import library
+from experiments.dashboard import vega
 from experiments.models import Experiment
+from experiments.results.preferences import headline_for, preferences_of
+from experiments.results.ranker_shapes import Preference, Side
 from experiments.results.shapes import Results
 
 register = template.Library()
@@ -36,6 +38,8 @@ for _filter in (
     what_is_served,
 ):
     register.filter(_filter)
+register.filter("preferences", preferences_of)
+register.filter("headline", headline_for)
 
 NOTICES = {"success": ("good", "check"), "warning": ("warn", "alert"), "error": ("bad", "alert")}
 
@@ -92,7 +96,7 @@ def chart(spec: Spec, name: str, description: str) -> SafeString:
         'data-spec="{}"><svg width="1" height="{}"></svg></div>',
         name,
         description,
-        library.PATH,
+        vega.PATH,
         json.dumps(themed(spec, PAGE), separators=(",", ":")),
         # The empty drawing holds the chart's place, so the page does not jump.
         spec["height"],
@@ -245,3 +249,14 @@ def act(
         "seen": seen,
         "csrf_token": context["csrf_token"],
     }
+
+
+@register.filter
+def has_rankers(experiment: Experiment) -> bool:
+    rankers = names_where(lambda info: info.trained or info.interleaves)
+    return experiment.buckets.filter(policy__name__in=rankers).exists()
+
+
+@register.filter
+def sides(preference: Preference) -> tuple[Side, Side]:
+    return preference.baseline, preference.variant

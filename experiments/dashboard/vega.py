@@ -22,7 +22,7 @@ def _compressed() -> bytes:
 @require_safe
 @cache_control(public=True, max_age=365 * 86400, immutable=True)
 @vary_on_headers("Accept-Encoding")
-def vega(request: HttpRequest) -> HttpResponse:
+def bundle(request: HttpRequest) -> HttpResponse:
     kind = "text/javascript; charset=utf-8"
     if "gzip" in request.headers.get("Accept-Encoding", ""):
         return HttpResponse(_compressed(), content_type=kind, headers={"Content-Encoding": "gzip"})

@@ -4,10 +4,12 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from experiments.core.errors import parse
-from experiments.dashboard.forms import rows, small
-from experiments.dashboard.forms.rowsets import Rows
+from experiments.dashboard.forms import rows
+from experiments.dashboard.forms.project_wide import ExclusionForm, HoldoutForm
+from experiments.dashboard.forms.rowsets import RowSet
 from experiments.dashboard.guards import ProjectRequest, project_view
-from experiments.dashboard.views.common import attempt, paged, posted, to_experiment
+from experiments.dashboard.views.actions import attempt, posted
+from experiments.dashboard.views.navigation import paged, to_experiment
 from experiments.models import Experiment, Project
 from experiments.services import exclusions, lifecycle, metrics
 from experiments.services.specs import ExclusionSpec, HoldoutSpec, MetricFields
@@ -47,8 +49,8 @@ def excluded(request: ProjectRequest, project: Project) -> HttpResponse:
             exclusion=get_object_or_404(project.exclusions, pk=pk), actor=request.actor
         )
         return redirect(request.path)
-    form = small.Exclusion(posted(request))
-    conditions = Rows("conditions", rows.ConditionRow, [], posted(request), project)
+    form = ExclusionForm(posted(request))
+    conditions = RowSet("conditions", rows.ConditionRow, [], posted(request), project)
 
     def add() -> object:
         data = form.given() | {"rule": {"all": parts} if (parts := conditions.values()) else None}
@@ -69,7 +71,7 @@ def excluded(request: ProjectRequest, project: Project) -> HttpResponse:
 
 @project_view()
 def holdout(request: ProjectRequest, project: Project) -> HttpResponse:
-    form = small.Holdout(posted(request))
+    form = HoldoutForm(posted(request))
 
     def start() -> Experiment:
         given = form.given()

@@ -1,1 +1,0 @@
-"""Charts as Vega-Lite specs, for pages and emails alike."""

@@ -1,0 +1,63 @@
+"""The short forms on an experiment's pages. Their fields are named as the services' own."""
+
+from typing import Any
+
+from django import forms
+
+from experiments.dashboard.forms import fields
+from experiments.dashboard.forms.fields import Form
+
+
+class WinnerForm(Form):
+    winner = forms.ChoiceField(label="Who wins", widget=forms.RadioSelect)
+    holdback = fields.Percent(
+        0,
+        50,
+        label="Hold back, %",
+        initial=0,
+        help_text="They stay on the baseline, so guardrails can still be checked.",
+    )
+
+    def __init__(self, *args: Any, choices: list[tuple[str, str]], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["winner"].choices = choices  # type: ignore[attr-defined]
+
+
+class CloneForm(Form):
+    key = forms.CharField(max_length=100, label="Key of the copy")
+
+
+class LookupForm(Form):
+    unit = forms.CharField(label="User or device id", strip=False)
+    attributes = forms.CharField(
+        required=False,
+        label="Attributes, as JSON",
+        widget=forms.TextInput(attrs={"placeholder": '{"country": "GB"}'}),
+    )
+
+
+class BreakdownForm(Form):
+    metric = forms.ChoiceField()
+    by = fields.Words(
+        required=True, label="By", initial="day", help_text="One or two attributes, or day."
+    )
+
+    def __init__(self, *args: Any, metrics: list[tuple[str, str]], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["metric"].choices = metrics  # type: ignore[attr-defined]
+
+
+class ArmForm(Form):
+    key = forms.CharField(max_length=256, help_text="A key that exists changes that arm.")
+    payload = fields.Payload(label="Payload (text or JSON)")
+    categories = fields.Words()
+    expires_at = fields.LocalTime(label="Expires")
+
+
+class RefitForm(Form):
+    bucket = forms.CharField(widget=forms.HiddenInput)
+    start_from = forms.CharField(
+        required=False,
+        label="Start from another model",
+        widget=forms.TextInput(attrs={"placeholder": "experiment/bucket"}),
+    )

@@ -1,1 +1,0 @@
-"""The dashboard's addresses, a file for each area."""

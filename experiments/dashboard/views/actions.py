@@ -1,0 +1,68 @@
+"""Doing what a form or a button asks, and telling the visitor if a service refuses.
+
+Services refuse with `Refused`, or with Django's `ValidationError` where its validators do the work.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.forms import BaseForm
+from django.http import HttpRequest
+
+from experiments.core.errors import Refused
+from experiments.dashboard.forms.experiment import ExperimentForm
+from experiments.dashboard.forms.fields import Form
+
+
+def posted(request: HttpRequest) -> Any:
+    """The data to bind a form to: none, unless the form was sent."""
+    return request.POST if request.method == "POST" else None
+
+
+def attempt(form: Form | ExperimentForm, work: Callable[[], Any]) -> Any:
+    """Do the work if the form is valid. None if it is not, or if the work is refused."""
+    if not form.is_valid():
+        return None
+    try:
+        result = work()
+    except Refused as error:
+        form.refuse(error)
+        return None
+    return True if result is None else result
+
+
+@contextmanager
+def errors_to(form: BaseForm) -> Iterator[None]:
+    """Put each of a validator's errors beside the field that it names."""
+    try:
+        yield
+    except ValidationError as error:
+        named = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
+        for name, problems in named.items():
+            form.add_error(name if name in form.fields else None, ValidationError(problems))
+
+
+@contextmanager
+def announcing(request: HttpRequest, success: str = "") -> Iterator[None]:
+    """Tell the next page how a button's action went. A refusal ends the block."""
+    try:
+        yield
+    except Refused as error:
+        messages.error(request, error.message)
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+    else:
+        if success:
+            messages.success(request, success)
+
+
+def show_once(request: HttpRequest, path: str, **secret: str) -> None:
+    """Carry a secret over a redirect to `path`, so that a reload does not make another."""
+    request.session[f"once:{path}"] = secret
+
+
+def shown_once(request: HttpRequest) -> Any:
+    return request.session.pop(f"once:{request.path}", None)

@@ -1,0 +1,43 @@
+"""The planner: how many users and days a test needs."""
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from experiments.core.errors import Refused, parse
+from experiments.dashboard.forms.planner import PlanForm
+from experiments.dashboard.guards import ProjectRequest, project_view
+from experiments.dashboard.views.actions import attempt
+from experiments.models import Project
+from experiments.services import planner
+
+
+@project_view()
+def plan(request: ProjectRequest, project: Project) -> HttpResponse:
+    """Also answers the experiment form, whose frozen fields are not sent."""
+    usual = {"confidence": "95", "method": "planned"}
+    form = PlanForm(usual | request.GET.dict() if request.GET else None)
+
+    def work() -> object:
+        given = form.given()
+        if "mean" in given:
+            given["baseline"] = given.pop("mean")
+        if "baseline" not in given:
+            raise Refused("baseline", "Give the present rate.")
+        parts = {
+            "rate": "baseline",
+            "mean": "baseline",
+            "deviation": "deviation",
+            "margin": "margin",
+        }
+        guardrail = {
+            field: given.pop(name)
+            for part, field in parts.items()
+            if (name := f"guardrail_{part}") in given
+        }
+        given["guardrails"] = [guardrail] if "baseline" in guardrail else []
+        return planner.plan(parse(given, planner.PlanSpec))
+
+    context = {"form": form, "found": attempt(form, work)}
+    return render(
+        request, "dashboard/plan_result.html" if request.htmx else "dashboard/plan.html", context
+    )
