@@ -1,7 +1,8 @@
 """Regret and speed of our policies beside MABWiser and Vowpal Wabbit, with the default floor.
 
-`auto` was tuned on the Upworthy tests whose id has an even CRC-32, and on other classification
-sets than these. This uses the odd ones. Peers get standardised columns and a constant.
+The CRC-32 of a test's id splits the Upworthy tests into two random halves. `auto` was tuned on
+tests from the even half, and on other classification sets than these. This plays the odd half.
+Peers get standardised columns and a constant.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from benchmarks.peers import bandit_games as games
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PACKAGES = ["mabwiser", "river", "vowpalwabbit"]
 UCI = ("mushroom", "shuttle", "letter", "pendigits")
-SEED, UCB_TESTS = 700_000, 40
+SEED, UCB_TESTS = 700_000, 200
 
 
 class Ours:
@@ -62,11 +63,13 @@ class TextbookUcb(Counting):
 class RarelyRefreshed(Counting):
     """As GrowthBook is usually set: Thompson weights refreshed 14 times, and 1% for every arm."""
 
-    refreshes = -1
+    def __init__(self, arms, visitors, seed):
+        super().__init__(arms, seed)
+        self.visitors, self.refreshes = visitors, -1
 
     def choose(self, count):
         arms = len(self.shown)
-        if (due := int(self.shown.sum() * 15 / games.HEADLINE_ROUNDS)) > self.refreshes:
+        if (due := int(self.shown.sum() * 15 / self.visitors)) > self.refreshes:
             draws = self.rng.beta(self.clicks + 1, self.shown - self.clicks + 1, (4000, arms))
             self.weights = np.maximum(np.bincount(draws.argmax(1), minlength=arms) / 4000, 0.01)
             self.refreshes = due
@@ -74,15 +77,14 @@ class RarelyRefreshed(Counting):
 
 
 def headline_tests(data):
-    """Tests with 4 or 5 arms, a CTR of 1-2%, and a best arm 10-50% ahead of the second."""
+    """The click rates and the size of each sound test in the odd half, in a seeded random order."""
     table = pl.read_csv(data / "upworthy/upworthy_exploratory.csv.gz").filter(suspect=0)
-    for (key,), test in table.group_by("test_id", maintain_order=True):
-        rates = (test["clicks"] / test["impressions"]).to_numpy()
-        overall = test["clicks"].sum() / test["impressions"].sum()
-        if zlib.crc32(str(key).encode()) % 2 and len(rates) in (4, 5) and 0.01 <= overall <= 0.02:
-            second, best = np.sort(rates)[-2:]
-            if 1.1 * second <= best <= 1.5 * second:
-                yield rates
+    tests = [
+        ((test["clicks"] / test["impressions"]).to_numpy(), test["impressions"].sum())
+        for (key,), test in table.group_by("test_id", maintain_order=True)
+        if zlib.crc32(str(key).encode()) % 2
+    ]
+    return [tests[place] for place in np.random.default_rng(SEED).permutation(len(tests))]
 
 
 def classification(data, name):
@@ -111,19 +113,24 @@ def in_background(jobs):
 
 
 def headlines(report, options):
-    tests = list(headline_tests(options.data)) * options.repeats
-    runs = [(rates, SEED + 2 * number) for number, rates in enumerate(tests)]
+    tests = headline_tests(options.data)[: options.tests] * options.repeats
+    runs = [
+        (rates, options.visitors or size, SEED + 2 * number)
+        for number, (rates, size) in enumerate(tests)
+    ]
+    report.add("visitors in the median test", np.median([run[1] for run in runs]))
     peer = in_background([("thompson", *run) for run in runs])
 
     def lost(label, player, runs):
-        losses = np.array([games.clicks_lost(player(len(r), seed), r, seed) for r, seed in runs])
+        losses = np.array([games.clicks_lost(player(len(r), n, s), r, n, s) for r, n, s in runs])
         report.add(f"clicks lost, {label} ({len(runs)} runs)", losses.mean())
         return losses
 
-    auto = lost("auto", lambda arms, seed: Ours("auto", arms, seed), runs)
+    auto = lost("auto", lambda arms, _, seed: Ours("auto", arms, seed), runs)
     rare = lost("GrowthBook-like", RarelyRefreshed, runs)
-    ucb = lost("ucb", lambda arms, seed: Ours("ucb", arms, seed), runs[:UCB_TESTS])
-    textbook = lost("textbook UCB1", TextbookUcb, runs[:UCB_TESTS])
+    few = runs[:UCB_TESTS]
+    ucb = lost("ucb", lambda arms, _, seed: Ours("ucb", arms, seed), few)
+    textbook = lost("textbook UCB1", lambda arms, _, seed: TextbookUcb(arms, seed), few)
     thompson = np.array(peer.result())
     report.add("clicks lost, MABWiser Thompson", thompson.mean())
     for label, ours, theirs, target in (
@@ -176,6 +183,8 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA, help="holds upworthy/ and uci/")
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--repeats", type=int, default=1, help="seeds for each test and set")
+    parser.add_argument("--tests", type=int, help="play only so many of the headline tests")
+    parser.add_argument("--visitors", type=int, help="for each test, in place of its real number")
     options = parser.parse_args()
     if options.only != "speed" and not options.data.is_dir():
         parser.error(f"The public data sets are not in {options.data}. Give --data.")

@@ -7,18 +7,21 @@ import time
 
 import numpy as np
 
-HEADLINE_ROUNDS, HEADLINE_BATCH = 100_000, 100
+HEADLINE_BATCH = 100
 REPLAY_BATCH = 100
 CLEAN_ROUNDS, CLEAN_BATCH = 8_000, 10
 CLICK_ROUNDS, CLICK_BATCH, CLICK_RATES = 40_000, 100, (0.01, 0.04)
 
 
-def clicks_lost(player, rates, seed):
-    """Each arm's nth impression has the same outcome for every player, which steadies ratios."""
+def clicks_lost(player, rates, visitors, seed):
+    """The clicks expected from always showing the best arm, less those from the arms shown.
+
+    Each arm's nth impression has the same outcome for every player, which steadies ratios.
+    """
     arms = len(rates)
-    clicked = np.random.default_rng(seed).random((arms, HEADLINE_ROUNDS)) < rates[:, None]
+    clicked = np.random.default_rng(seed).random((arms, visitors)) < rates[:, None]
     shown = np.zeros(arms, int)
-    for _ in range(HEADLINE_ROUNDS // HEADLINE_BATCH):
+    for _ in range(visitors // HEADLINE_BATCH):
         counts = np.bincount(player.choose(HEADLINE_BATCH), minlength=arms)
         rewards = [clicked[arm, shown[arm] : shown[arm] + counts[arm]] for arm in range(arms)]
         player.learn(np.repeat(np.arange(arms), counts), np.concatenate(rewards) * 1.0, None)

@@ -56,9 +56,9 @@ def as_text(row):
     return " ".join(f"f{column}:{value:.4g}" for column, value in enumerate(row.tolist()) if value)
 
 
-def thompson(rates, seed):
+def thompson(rates, visitors, seed):
     player = Mabwiser(LearningPolicy.ThompsonSampling(), len(rates), seed)
-    return games.clicks_lost(player, rates, seed)
+    return games.clicks_lost(player, rates, visitors, seed)
 
 
 def linucb(x, labels, clicks, seed):
