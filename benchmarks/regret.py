@@ -6,6 +6,7 @@ Peers get standardised columns and a constant.
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -21,7 +22,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 import polars as pl
 
-from allocation import make_policy
+from allocation import Feedback, make_policy
 from benchmarks.harness import Report, peer_python
 from benchmarks.peers import bandit_games as games
 
@@ -29,6 +30,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PACKAGES = ["mabwiser", "river", "vowpalwabbit"]
 UCI = ("mushroom", "shuttle", "letter", "pendigits")
 SEED, UCB_TESTS = 700_000, 200
+SPEED_BATCH = 100
 
 
 class Ours:
@@ -158,23 +160,57 @@ def contexts(report, options):
         report.add(f"auto over {label}, geometric mean", ratio, "×", at_most=0.5)
 
 
-def microseconds(arms):
-    policy = make_policy("linucb", map(str, range(arms)), seed=1)
+def as_the_server(policy):
+    """A `slate` for each request. An `update` for each batch, of which one comes a second."""
+    waiting, clock = [], itertools.count(1.8e9, 1 / SPEED_BATCH)
 
+    def step(context, rewards):
+        slate = policy.slate(1, context=context, now=(now := next(clock)))
+        arm = slate.choices[0].arm
+        waiting.append((arm, rewards[int(arm)], now, slate.context))
+        if len(waiting) == SPEED_BATCH:
+            arms, reward, at, contexts = zip(*waiting, strict=True)
+            policy.update(Feedback(arms, 1, reward, reward, at, 1, contexts), now, 3600)
+            waiting.clear()
+
+    return step, np.ndarray.tolist
+
+
+def as_the_lab(policy):
+    """`probabilities` and `learn` for each batch, as for a log without times."""
+    waiting, rng = [], np.random.default_rng(1)
+
+    def step(context, rewards):
+        waiting.append((context, rewards))
+        if len(waiting) == SPEED_BATCH:
+            x = np.array([row for row, _ in waiting])
+            arms = games.draw(policy.probabilities(x), rng)
+            policy.learn(arms, [row[arm] for (_, row), arm in zip(waiting, arms, strict=True)], x)
+            waiting.clear()
+
+    return step, np.asarray
+
+
+def one_at_a_time(policy):
     def step(context, rewards):
         arm = policy.choose(context).arm
         policy.learn([arm], [rewards[int(arm)]], [context])
 
-    return games.microseconds_per_round(step, lambda row: row, arms)
+    return step, np.asarray
 
 
 def speed(report, options):
+    def microseconds(path, arms):
+        policy = make_policy("linucb", map(str, range(arms)), seed=1)
+        return games.microseconds_per_round(*path(policy), arms)
+
     for arms in (10, 100):
-        ours = min(microseconds(arms) for _ in range(3))
         theirs = min(ask_peers("bandit_peers.py", [("vw_speed", arms)] * 3))
-        report.add(f"choose + learn, {arms} arms, linucb", ours, "µs")
-        report.add(f"choose + learn, {arms} arms, Vowpal Wabbit", theirs, "µs")
-        report.add(f"linucb's speed over VW's, {arms} arms", theirs / ours, "×", at_least=2)
+        report.add(f"{arms} arms, Vowpal Wabbit one at a time", theirs, "µs of CPU")
+        for path in (as_the_server, as_the_lab, one_at_a_time):
+            name = f"{arms} arms, linucb {path.__name__.replace('_', ' ')}"
+            report.add(name, ours := min(microseconds(path, arms) for _ in range(3)), "µs of CPU")
+            report.add(f"{name}, speed over VW's", theirs / ours, "×", at_least=2)
 
 
 def main():
