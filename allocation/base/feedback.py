@@ -14,7 +14,7 @@ MAX_POSITION = 63
 MAX_TIME = 2.0**33 - 1
 
 
-class Rows(NamedTuple):
+class FeedbackRows(NamedTuple):
     """Checked feedback. `sums` has three rows: impressions, reward and squared reward."""
 
     sums: Floats
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     position: Ints | None
 
 
-def check_feedback(feedback: Feedback) -> Rows:
+def check_feedback(feedback: Feedback) -> FeedbackRows:
     size = len(feedback.arms)
     sums = np.empty((3, size))
     sums[0] = column("impressions", feedback.impressions, size, 1e18)
@@ -37,7 +37,7 @@ def check_feedback(feedback: Feedback) -> Rows:
         if size and position.min() < 1:
             raise PolicyError("position", "Positions count from 1.")
         position = np.minimum(position, MAX_POSITION)
-    return Rows(sums, at, position)
+    return FeedbackRows(sums, at, position)
 
 
 def rewards_of(field: str, values: ArrayLike, size: int) -> Floats:

@@ -35,7 +35,7 @@ def jaccard(first: Collection[str], second: Collection[str]) -> float:
     return shared / len({*first, *second}) if shared else 0.0
 
 
-class Likeness:
+class ArmSimilarity:
     """Compares a fixed list of arms with one arm at a time."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:

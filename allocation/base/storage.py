@@ -15,24 +15,26 @@ _DTYPES = ("<f8", "<i8", "|i1", "<f4", "|b1")
 _SPARSE = 16
 
 
-class Model(msgspec.Struct):
+class StoredModel(msgspec.Struct):
     spec: dict[str, Any]
     arms: msgspec.Raw  # From `pack_arms`, so that a reader who has them can skip them.
     state: dict[str, Any]
 
 
-def encode(model: Model) -> bytes:
+def encode(model: StoredModel) -> bytes:
     return _MAGIC + bytes([VERSION]) + msgspec.msgpack.encode(model, enc_hook=_pack_array)
 
 
-def decode(data: bytes | memoryview) -> Model:
+def decode(data: bytes | memoryview) -> StoredModel:
     view = memoryview(data).cast("B")
     if view[: len(_MAGIC)] != _MAGIC or len(view) == len(_MAGIC):
         raise PolicyError("model", "This is not a Manyarms model.")
     if (version := view[len(_MAGIC)]) != VERSION:
         raise PolicyError("model", f"This release reads models of format {VERSION}, not {version}.")
     try:
-        return msgspec.msgpack.decode(view[len(_MAGIC) + 1 :], type=Model, ext_hook=_unpack_array)
+        return msgspec.msgpack.decode(
+            view[len(_MAGIC) + 1 :], type=StoredModel, ext_hook=_unpack_array
+        )
     except (ValueError, IndexError, msgspec.DecodeError) as error:
         raise PolicyError("model", f"The model is damaged: {error}.") from None
 

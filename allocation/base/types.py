@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from manyarms_sdk.errors import Refused
 
 Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Context = Mapping[str, Any] | Sequence[float] | Floats | None

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from allocation.base.similarity import rotation
-from allocation.base.types import PolicyError, Singles
+from allocation.base.types import Floats32, PolicyError
 from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
 SAMPLE = 100_000
@@ -27,7 +27,7 @@ def learn(training: TrainingInputs) -> LearnedTables:
     return LearnedTables(side.means() @ token_vectors, token_vectors=token_vectors)
 
 
-def _components(matrix: sparse.csr_array, training: TrainingInputs) -> Singles:
+def _components(matrix: sparse.csr_array, training: TrainingInputs) -> Floats32:
     """Subspace iteration (Halko, Martinsson and Tropp, 2011), padded where the rank is low."""
     size = training.settings.dimensions
     basis = training.rng.standard_normal((matrix.shape[1], size + 10), np.float32)

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from allocation.base.types import Floats, Ints, Mask, Singles
+from allocation.base.types import Floats, Floats32, Ints, Mask
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.node2vec import TASTE, walked
 from allocation.embeddings.skipgram import (
@@ -84,13 +84,13 @@ def _fields(vocabulary: Keys) -> Rows:
 def _mix(
     tokens: Rows,
     fields: Rows,
-    own: Singles,
-    shared: Singles,
-    logits: Singles,
-    overall: Singles,
+    own: Floats32,
+    shared: Floats32,
+    logits: Floats32,
+    overall: Floats32,
     itself: bool,
-    shares: Singles,
-    vector: Singles,
+    shares: Floats32,
+    vector: Floats32,
 ) -> None:
     """Fills in `vector`, and `shares`: the weight of the item itself and of one token per field."""
     total = shares[0] = math.exp(overall[0] + logits[0]) if itself else 0.0
@@ -112,12 +112,12 @@ def _vectors(
     ends: Ints,
     tokens: Rows,
     fields: Rows,
-    own: Singles,
-    shared: Singles,
-    logits: Singles,
-    overall: Singles,
+    own: Floats32,
+    shared: Floats32,
+    logits: Floats32,
+    overall: Floats32,
     trained: Mask,
-) -> Singles:
+) -> Floats32:
     vectors, shares = np.zeros_like(own), np.zeros(FIELDS, np.float32)
     for i in range(len(own)):
         its = tokens[ends[i] : ends[i + 1]]
@@ -131,11 +131,11 @@ def _learn(
     ends: Ints,
     tokens: Rows,
     fields: Rows,
-    own: Singles,
-    shared: Singles,
-    logits: Singles,
-    overall: Singles,
-    outputs: Singles,
+    own: Floats32,
+    shared: Floats32,
+    logits: Floats32,
+    overall: Floats32,
+    outputs: Floats32,
     keep: Floats,
     other: Ints,
     walks: Rows,

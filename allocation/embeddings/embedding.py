@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import PolicyError, Singles
+from allocation.base.types import Floats32, PolicyError
 from allocation.embeddings.corpus import Item
 from allocation.embeddings.settings import Settings, check_settings
 from allocation.neighbours import Index, Keys, build_index, load_index
@@ -20,7 +20,7 @@ from allocation.neighbours.index import Progress, as_vector
 HISTORY = 30
 # The weight of each of a unit's latest clicks, newest first.
 RECENCY = (0.9 ** np.arange(HISTORY)).astype(np.float32)
-Found = tuple[list[str], Singles]
+Found = tuple[list[str], Floats32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,42 +61,42 @@ class Embedding:
         return int(self.vectors.shape[1])
 
     @property
-    def vectors(self) -> Singles:
+    def vectors(self) -> Floats32:
         return self.index.vectors
 
     @property
-    def queries(self) -> Singles:
+    def queries(self) -> Floats32:
         return self.arrays.get("queries", self.vectors)
 
     @property
-    def targets(self) -> Singles:
+    def targets(self) -> Floats32:
         return self.next_index.vectors[:, : self.dimensions]
 
     @property
-    def bias(self) -> Singles:
+    def bias(self) -> Floats32:
         return self.next_index.vectors[:, -1] if self.predicts else self._zeros()
 
     @property
-    def counts(self) -> Singles:
+    def counts(self) -> Floats32:
         return self.arrays.get("counts", self._zeros())
 
     @property
     def predicts(self) -> bool:
         return self.next_index is not self.index
 
-    def vectors_of(self, keys: Sequence[str]) -> Singles:
+    def vectors_of(self, keys: Sequence[str]) -> Floats32:
         """Zeros for a key that is unknown."""
         rows = self.keys.rows(keys)
         return np.where(rows[:, None] >= 0, self.vectors[rows], np.float32(0))
 
-    def embed(self, items: Sequence[Item]) -> Singles:
+    def embed(self, items: Sequence[Item]) -> Floats32:
         """Vectors from content alone, for items newer than the embedding. Zeros if none helps."""
         from allocation.embeddings.tokens import SideInformation
 
         if "token_vectors" not in self.arrays:
             return np.zeros((len(items), self.dimensions), np.float32)
         means = SideInformation.of(items, Keys(self.arrays, "tokens")).means()
-        vectors: Singles = means @ self.arrays["token_vectors"]
+        vectors: Floats32 = means @ self.arrays["token_vectors"]
         if "token_weights" in self.arrays:
             vectors /= np.maximum(means @ self.arrays["token_weights"], 1e-9)[:, None]
         return unit_vectors(vectors, np.float32) if self.index.metric == "cosine" else vectors
@@ -109,7 +109,7 @@ class Embedding:
             return [], np.empty(0, np.float32)
         return self._found(self.index, self.vectors[row], k, [to])
 
-    def query(self, history: Sequence[str]) -> Singles | None:
+    def query(self, history: Sequence[str]) -> Floats32 | None:
         """A unit's vector, from its clicks, oldest first. None if no key is known."""
         rows = self.keys.rows(history[-4 * HISTORY :])
         rows = rows[rows >= 0][::-1][:HISTORY]
@@ -124,7 +124,7 @@ class Embedding:
         """The likeliest next clicks of the unit whose vector is `query`, best first."""
         return self._found(self.next_index, self._extended(query), k, exclude)
 
-    def score(self, query: ArrayLike, keys: Sequence[str]) -> Singles:
+    def score(self, query: ArrayLike, keys: Sequence[str]) -> Floats32:
         """The scores that `recommend` would give these keys; NaN for an unknown one."""
         rows = self.keys.rows(keys)
         scores = self.next_index.score(self._extended(query), rows)
@@ -146,7 +146,7 @@ class Embedding:
             if self.predicts:
                 self.next_index.save(draft / "next")
 
-    def _zeros(self) -> Singles:
+    def _zeros(self) -> Floats32:
         return np.broadcast_to(np.float32(0), len(self.keys))
 
     def _extended(self, query: ArrayLike) -> ArrayLike:
@@ -165,10 +165,10 @@ class Embedding:
         return self.keys.at(rows), scores
 
 
-def pool(queries: Singles, newest_first: NDArray[Any]) -> Singles:
+def pool(queries: Floats32, newest_first: NDArray[Any]) -> Floats32:
     """Between a sum and a mean: the longer a history, the more it outweighs popularity."""
     weights = RECENCY[: len(newest_first)]
-    pooled: Singles = weights @ queries[newest_first] / np.sqrt(weights.sum())
+    pooled: Floats32 = weights @ queries[newest_first] / np.sqrt(weights.sum())
     return pooled
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocation.base.extras import require
-from allocation.base.types import Floats, Singles
+from allocation.base.types import Floats, Floats32
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
@@ -35,7 +35,7 @@ def skip_gram(training: TrainingInputs, text: Corpus, epochs: int, taste: float)
 
 
 def _fit(
-    training: TrainingInputs, text: Corpus, epochs: int, inputs: Singles, outputs: Singles
+    training: TrainingInputs, text: Corpus, epochs: int, inputs: Floats32, outputs: Floats32
 ) -> None:
     settings, seen = training.settings, noise_counts(training, text)
     used = np.flatnonzero(seen)
@@ -77,7 +77,7 @@ def noise_counts(training: TrainingInputs, text: Corpus) -> Floats:
     return np.ceil(counts + earlier * len(text.clicks) / max(len(training.corpus.clicks), 1))
 
 
-def common_part(training: TrainingInputs, inputs: Singles) -> Singles:
+def common_part(training: TrainingInputs, inputs: Floats32) -> Floats32:
     """The average click's vector, to be taken from every item's.
 
     Negative sampling has no bias term, so it spends a direction that all inputs share on how

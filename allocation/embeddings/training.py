@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from allocation.base import extras
-from allocation.base.types import Floats, Mask, PolicyError, Singles
+from allocation.base.types import Floats, Floats32, Mask, PolicyError
 from allocation.embeddings.corpus import Corpus, Item
 from allocation.embeddings.embedding import Embedding, pool
 from allocation.embeddings.settings import METHODS, Settings, check_settings
@@ -133,14 +133,14 @@ def _assemble(
     return replace(alike, next_index=following, arrays=arrays)
 
 
-def _centroids(training: "TrainingInputs", vectors: Singles, kept: Mask) -> Singles:
+def _centroids(training: "TrainingInputs", vectors: Floats32, kept: Mask) -> Floats32:
     """For a method that reads no content: where each token's items lie."""
     holders = training.side.matrix.T
-    centroids: Singles = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
+    centroids: Floats32 = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
     return centroids.astype(np.float32)
 
 
-def _example_queries(training: "TrainingInputs", queries: Singles) -> Singles:
+def _example_queries(training: "TrainingInputs", queries: Floats32) -> Floats32:
     corpus = training.corpus
     if not len(corpus.clicks):
         each = np.arange(len(queries), dtype=np.int32)

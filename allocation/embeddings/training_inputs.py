@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from allocation.base.types import Floats, Ints, Singles
+from allocation.base.types import Floats, Floats32, Ints
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.settings import Settings
 from allocation.embeddings.tokens import SideInformation
@@ -28,7 +28,7 @@ class TrainingInputs:
     state: Arrays
     earlier: Ints
 
-    def noise(self, rows: int, scale: float) -> Singles:
+    def noise(self, rows: int, scale: float) -> Floats32:
         shape = rows, self.settings.dimensions
         return self.rng.standard_normal(shape, np.float32) * np.float32(scale)
 
@@ -59,8 +59,8 @@ class LearnedTables:
     and a name there that starts with "item_" has a row per item.
     """
 
-    vectors: Singles
-    queries: Singles | None = None
-    targets: Singles | None = None
-    token_vectors: Singles | None = None
+    vectors: Floats32
+    queries: Floats32 | None = None
+    targets: Floats32 | None = None
+    token_vectors: Floats32 | None = None
     state: Arrays = field(default_factory=dict)

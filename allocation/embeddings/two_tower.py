@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from allocation.base.types import Singles
+from allocation.base.types import Floats32
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.embedding import HISTORY, RECENCY
 from allocation.embeddings.tokens import SideInformation
@@ -55,7 +55,7 @@ def learn(training: TrainingInputs) -> LearnedTables:
     return LearnedTables(targets, queries, targets, state["token_target"], state)
 
 
-def _resumed(training: TrainingInputs, name: str, table: Singles) -> jax.Array:
+def _resumed(training: TrainingInputs, name: str, table: Floats32) -> jax.Array:
     size = len(training.counts)
     training.resume(f"item_{name}", table[:size])
     training.resume_tokens(f"token_{name}", table[size:])
@@ -64,7 +64,7 @@ def _resumed(training: TrainingInputs, name: str, table: Singles) -> jax.Array:
 
 def _batches(
     training: TrainingInputs, parts: Rows
-) -> Iterator[tuple[dict[str, Rows], Rows, Singles]]:
+) -> Iterator[tuple[dict[str, Rows], Rows, Floats32]]:
     """Each tower's rows, the unit that made each click, and what to add to each target's score."""
     clicks, owners, rng = training.corpus.clicks, training.corpus.owners(), training.rng
     cumulative = np.cumsum(training.counts**NOISE_POWER)

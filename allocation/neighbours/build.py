@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from allocation.base.extras import available
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import PolicyError, Singles
+from allocation.base.types import Floats32, PolicyError
 from allocation.neighbours.folders import Folder, read_folder
 from allocation.neighbours.hnsw import Hnsw
 from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part
@@ -27,7 +27,7 @@ def build_index(
     metric: Metric = "cosine",
     method: Method = "auto",
     *,
-    queries: Singles | None = None,
+    queries: Floats32 | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Index:
@@ -68,7 +68,7 @@ def load_index(folder: Folder) -> Index:
         return {"exact": Index, "lsh": Lsh}[details["method"]](metric, arrays, *figures)
 
 
-def measure_recall(index: Index, queries: Singles, k: int = 10, *, own: bool = False) -> float:
+def measure_recall(index: Index, queries: Floats32, k: int = 10, *, own: bool = False) -> float:
     """The share of the true `k` nearest that searches find. One tied with them is as good.
 
     `own` says that the queries are in the index, where finding themselves earns nothing.
@@ -76,12 +76,12 @@ def measure_recall(index: Index, queries: Singles, k: int = 10, *, own: bool = F
     return _found(index, queries, _bars(index, queries, k + own), k, own)
 
 
-def _bars(index: Index, queries: Singles, k: int) -> list[float]:
+def _bars(index: Index, queries: Floats32, k: int) -> list[float]:
     lowest = (float(index.exact(query, k)[1][-1]) for query in queries)
     return [score - 1e-6 * abs(score) for score in lowest]
 
 
-def _found(index: Index, queries: Singles, bars: list[float], k: int, own: bool) -> float:
+def _found(index: Index, queries: Floats32, bars: list[float], k: int, own: bool) -> float:
     if (wanted := min(k + own, len(index)) - own) == 0:
         return 1.0
     results = (index.search(query, k + own)[1] for query in queries)

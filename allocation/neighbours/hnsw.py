@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from allocation.base.extras import require
-from allocation.base.types import Ints, Singles
+from allocation.base.types import Floats32, Ints
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Index, Metric, Progress, even_lengths
 
@@ -32,7 +32,7 @@ class Hnsw(Index):
         self.faiss = require("faiss", "HNSW search")
 
     @classmethod
-    def build(cls, vectors: Singles, metric: Metric, seed: int, progress: Progress) -> "Hnsw":
+    def build(cls, vectors: Floats32, metric: Metric, seed: int, progress: Progress) -> "Hnsw":
         faiss = require("faiss", "HNSW search")
         # Linked by product, all items would point to the few longest and leave the rest unreached.
         points = even_lengths(vectors) if metric == "dot" else vectors
@@ -56,7 +56,7 @@ class Hnsw(Index):
     def _write(self, folder: Path) -> None:
         self.faiss.write_index(self.graph, str(folder / _FILE))
 
-    def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
+    def _approximate(self, query: Floats32, k: int) -> tuple[Ints, Floats32] | None:
         # faiss's own wrapper checks again what is known here, and adds a fifth to the time.
         point, pointer = np.zeros(self.width, np.float32), self.faiss.swig_ptr
         point[: len(query)] = query

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from allocation.base.types import Ints, PolicyError, Singles
+from allocation.base.types import Floats32, Ints, PolicyError
 from allocation.neighbours.folders import Arrays, Folder, write_folder
 
 Metric = Literal["cosine", "euclidean", "dot"]
@@ -22,13 +22,13 @@ def part(progress: Progress | None, start: float, end: float) -> Progress:
     return lambda done, text: progress and progress(start + (end - start) * min(done, 1), text)
 
 
-def even_lengths(matrix: Singles) -> Singles:
+def even_lengths(matrix: Floats32) -> Floats32:
     """One more column makes all rows as long, so the largest product is the nearest row."""
     squares = np.einsum("ij,ij->i", matrix, matrix)
     return np.column_stack([matrix, np.sqrt(squares.max() - squares)])
 
 
-def as_singles(values: ArrayLike, field: str) -> Singles:
+def as_singles(values: ArrayLike, field: str) -> Floats32:
     try:
         with np.errstate(over="ignore"):
             array = np.ascontiguousarray(values, np.float32)
@@ -39,7 +39,7 @@ def as_singles(values: ArrayLike, field: str) -> Singles:
     return array
 
 
-def as_vector(values: ArrayLike, size: int) -> Singles:
+def as_vector(values: ArrayLike, size: int) -> Floats32:
     # The usual case first, since the full check takes a quarter as long as a search.
     if (
         isinstance(values, np.ndarray)
@@ -53,7 +53,7 @@ def as_vector(values: ArrayLike, size: int) -> Singles:
     return vector
 
 
-def best(scores: Singles, k: int) -> Ints:
+def best(scores: Floats32, k: int) -> Ints:
     """The places of the `k` highest, in order."""
     if k >= len(scores):
         return np.argsort(-scores, kind="stable")
@@ -73,12 +73,12 @@ class Index:
 
     def __init__(self, metric: Metric, arrays: Arrays, effort: int = 0, recall: float = 1) -> None:
         self.metric, self.arrays, self.effort, self.recall = metric, arrays, effort, recall
-        self.vectors: Singles = arrays["vectors"]
+        self.vectors: Floats32 = arrays["vectors"]
 
     def __len__(self) -> int:
         return len(self.vectors)
 
-    def search(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Singles]:
+    def search(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Floats32]:
         """The rows and scores of the `k` nearest, best first."""
         query = self._query(vector)
         if k <= 0:
@@ -87,10 +87,10 @@ class Index:
             return found
         return self._exact(query, k)
 
-    def exact(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Singles]:
+    def exact(self, vector: ArrayLike, k: int = 10) -> tuple[Ints, Floats32]:
         return self._exact(self._query(vector), k)
 
-    def score(self, vector: ArrayLike, rows: NDArray[Any]) -> Singles:
+    def score(self, vector: ArrayLike, rows: NDArray[Any]) -> Floats32:
         return self._score(self._query(vector), rows)
 
     def save(self, folder: Folder) -> None:
@@ -98,17 +98,17 @@ class Index:
         with write_folder(folder, "index", details, self.arrays) as draft:
             self._write(draft)
 
-    def _query(self, vector: ArrayLike) -> Singles:
+    def _query(self, vector: ArrayLike) -> Floats32:
         query = as_vector(vector, self.vectors.shape[1])
         return (
             query / (float(np.vdot(query, query)) ** 0.5 or 1) if self.metric == "cosine" else query
         )
 
-    def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
+    def _approximate(self, query: Floats32, k: int) -> tuple[Ints, Floats32] | None:
         """Exactly `k` results, or None to fall back on exact search."""
         return None
 
-    def _exact(self, query: Singles, k: int) -> tuple[Ints, Singles]:
+    def _exact(self, query: Floats32, k: int) -> tuple[Ints, Floats32]:
         if self.metric == "euclidean":
             # Expanding the square makes it one product but loses digits, hence the second look.
             centre, halves = self._spread
@@ -118,7 +118,7 @@ class Index:
         return rows, scores[rows]
 
     @cached_property
-    def _spread(self) -> tuple[Singles, Singles]:
+    def _spread(self) -> tuple[Floats32, Floats32]:
         """The vectors' centre, and half of each one's squared distance from it."""
         centre = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         batches = (self.vectors[start : start + 2**14] for start in range(0, len(self), 2**14))
@@ -126,14 +126,14 @@ class Index:
             [np.square(batch - centre).sum(axis=1) / 2 for batch in batches]
         )
 
-    def _score(self, query: Singles, rows: NDArray[Any]) -> Singles:
+    def _score(self, query: Floats32, rows: NDArray[Any]) -> Floats32:
         vectors = self.vectors.take(rows, axis=0)
         if self.metric == "euclidean":
             vectors -= query
             return np.asarray(-np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
         return vectors @ query
 
-    def _rerank(self, query: Singles, rows: NDArray[Any], k: int) -> tuple[Ints, Singles]:
+    def _rerank(self, query: Floats32, rows: NDArray[Any], k: int) -> tuple[Ints, Floats32]:
         scores = self._score(query, rows)
         top = best(scores, k)
         return rows[top].astype(np.int64), scores[top]

@@ -8,7 +8,7 @@ query missed most narrowly (Lv and others, 2007), which does the work of many mo
 import numpy as np
 
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import Ints, Singles
+from allocation.base.types import Floats32, Ints
 from allocation.neighbours.index import Index, Metric, Progress, even_lengths
 
 TABLES = 16
@@ -27,7 +27,7 @@ class Lsh(Index):
     method = "lsh"
 
     @classmethod
-    def build(cls, vectors: Singles, metric: Metric, seed: int, progress: Progress) -> "Lsh":
+    def build(cls, vectors: Floats32, metric: Metric, seed: int, progress: Progress) -> "Lsh":
         rng, size = np.random.default_rng(seed), len(vectors)
         bits = max(round(np.log2(size / BUCKET)), DOUBTS)
         centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -61,7 +61,7 @@ class Lsh(Index):
     def _slots(self, codes: Ints) -> Ints:
         return (codes & (self._size - 1)) + _TABLE * self._size
 
-    def _cells(self, points: Singles) -> tuple[Ints, Singles]:
+    def _cells(self, points: Floats32) -> tuple[Ints, Floats32]:
         """Each hash's value, and the signed distance from the edge with its nearest other value."""
         shape = *points.shape[:-1], TABLES, -1
         along = points @ self.arrays["planes"][: points.shape[-1]]
@@ -70,7 +70,7 @@ class Lsh(Index):
         along = (along + self.arrays["shifts"]).clip(-1e9, 1e9).reshape(shape)
         return np.floor(along).astype(np.int64), along - np.rint(along)
 
-    def _approximate(self, query: Singles, k: int) -> tuple[Ints, Singles] | None:
+    def _approximate(self, query: Floats32, k: int) -> tuple[Ints, Floats32] | None:
         arrays, probes = self.arrays, self.effort * max(k // 16, 1)
         if probes >= TABLES << DOUBTS:
             return None

@@ -4,7 +4,7 @@ from allocation.base.types import Floats
 from allocation.policies.info import PolicyInfo
 from allocation.policies.linucb import LinUcb
 from allocation.policies.settings import FEATURES, LEARNING, PRIORS
-from allocation.posteriors.beliefs import Beliefs
+from allocation.posteriors.rates import Posteriors
 from allocation.selection import rules
 
 
@@ -22,5 +22,5 @@ class Auto(LinUcb):
     curved = True
     prior_clicks = 24.0
 
-    def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
-        return beliefs.location + 0.55 * beliefs.optimism(), 0.25 * beliefs.spread
+    def _score(self, posteriors: Posteriors) -> tuple[Floats, Floats]:
+        return posteriors.location + 0.55 * posteriors.optimism(), 0.25 * posteriors.spread

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from allocation.base.feedback import Rows
+from allocation.base.feedback import FeedbackRows
 from allocation.base.types import Context, Floats, Ints, Mask
 from allocation.features.encoding import distinct
-from allocation.policies.quick import Quick
+from allocation.policies.incremental import IncrementalUpdater
 from allocation.posteriors.contextual.audiences import audiences
-from allocation.posteriors.contextual.model import Batch, Model
-from allocation.posteriors.contextual.posterior import Posterior
-from allocation.posteriors.tally import Summary
+from allocation.posteriors.contextual.model import ContextBatch, ContextualModel
+from allocation.posteriors.contextual.posterior import ContextualPosterior
+from allocation.posteriors.tally import ArmTotals
 from allocation.selection.arms import Pool
 from allocation.selection.samplers import Shortlist
 from allocation.selection.slates import SlateBuilder
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from allocation.policies.linucb import LinUcb
 
 
-class Engine:
+class ContextualEngine:
     def __init__(self, policy: "LinUcb", state: dict[str, Any] | None) -> None:
         self.policy = policy
-        self.model = Model(policy.settings, policy.curved)
+        self.model = ContextualModel(policy.settings, policy.curved)
         if state:
             self.model.restore(state)
         else:
@@ -42,22 +42,22 @@ class Engine:
             self.model.trend.resize(len(self.policy.table))
 
     @cached_property
-    def posterior(self) -> Posterior:
-        return Posterior(self.model, self.policy.table, self.policy.tally.summary)
+    def posterior(self) -> ContextualPosterior:
+        return ContextualPosterior(self.model, self.policy.table, self.policy.tally.summary)
 
     @cached_property
-    def quick(self) -> Quick:
-        return Quick(self.policy, self.posterior, self.settle)
+    def incremental(self) -> IncrementalUpdater:
+        return IncrementalUpdater(self.policy, self.posterior, self.settle)
 
     def forget_fit(self) -> None:
         self.__dict__.pop("posterior", None)
-        self.__dict__.pop("quick", None)
+        self.__dict__.pop("incremental", None)
 
     def settle(self) -> None:
         """Add the rows that were learnt quickly to the sums."""
-        if "quick" in self.__dict__ and len(pending := self.quick.drain()):
+        if "incremental" in self.__dict__ and len(pending := self.incremental.drain()):
             arm, reward = pending[:, 0].astype(np.int64), pending[:, 1]
-            rows = Rows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
+            rows = FeedbackRows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
             self._add(arm, rows, pending[:, 2:].copy(), np.arange(len(arm)), None, 0.0)
             self.policy.changed()
 
@@ -76,7 +76,7 @@ class Engine:
     def absorb(
         self,
         arm: Ints,
-        rows: Rows,
+        rows: FeedbackRows,
         contexts: Sequence[Context] | Floats,
         now: float | None,
         wait: float,
@@ -86,10 +86,16 @@ class Engine:
         self._add(arm, rows, self.model.encoder.encode(contexts, grow=True), context, now, wait)
 
     def _add(
-        self, arm: Ints, rows: Rows, x: Floats, context: Ints, now: float | None, wait: float
+        self,
+        arm: Ints,
+        rows: FeedbackRows,
+        x: Floats,
+        context: Ints,
+        now: float | None,
+        wait: float,
     ) -> None:
         tally, model, fitted = self.policy.tally, self.model, self.posterior
-        earlier = Summary(*np.array(tally.summary))
+        earlier = ArmTotals(*np.array(tally.summary))
         expected = relevance = None
         if model.trend or tally.is_timed(rows):
             expected, usual = fitted.expected(fitted.features(x), context, arm)
@@ -103,7 +109,7 @@ class Engine:
         if model.trend and expected is not None:
             model.trend.add(arm, at, np.array([weight, weight * expected, rows.sums[1]]), now)
         model.spreads, model.noise = fitted.fit.spreads, fitted.fit.noise / fitted.whole.variance
-        batch = Batch(arm, x, context, at, np.vstack([rows.sums, weight]))
+        batch = ContextBatch(arm, x, context, at, np.vstack([rows.sums, weight]))
         model.add(batch, self.policy.table, earlier, tally.summary, now)
 
     def describe(self) -> tuple[Floats, dict[int, dict[str, Any]], list[dict[str, Any]]]:
@@ -137,7 +143,7 @@ class Engine:
         return weights, figures, audiences(encoder.names, encoder.raw(x), keys, mean, chosen)
 
 
-def _relevance(expected: Floats, usual: Floats, fitted: Posterior) -> Floats | None:
+def _relevance(expected: Floats, usual: Floats, fitted: ContextualPosterior) -> Floats | None:
     """How well each row's context suits its arm. Without this, the top slot would get the credit
     for having been given to the right readers."""
     if fitted.whole.mean <= 0 or fitted.summary.reward.min(initial=0.0) < -1e-9:

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from allocation.base.feedback import Rows
+from allocation.base.feedback import FeedbackRows
 from allocation.base.types import Context, Floats, Ints, Mask
 from allocation.policies.policy import Policy
-from allocation.posteriors.beliefs import Beliefs, believe
-from allocation.posteriors.kin import Kin
-from allocation.posteriors.tally import Tally
+from allocation.posteriors.neighbour_prior import NeighbourPrior
+from allocation.posteriors.rates import Posteriors, fit_posteriors
+from allocation.posteriors.tally import RewardTally
 from allocation.selection.arms import UNKNOWN, ArmTable, Pool
 from allocation.selection.samplers import Shortlist
 
@@ -27,23 +27,25 @@ class Learner(Policy):
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         super().__init__(spec, table, seed)
         settings = self.settings
-        self.tally = Tally(len(table), settings["window_seconds"], settings["half_life_seconds"])
+        self.tally = RewardTally(
+            len(table), settings["window_seconds"], settings["half_life_seconds"]
+        )
 
     @cached_property
-    def beliefs(self) -> Beliefs:
-        return believe(self.tally.summary, self.table, self.prior_clicks)
+    def posteriors(self) -> Posteriors:
+        return fit_posteriors(self.tally.summary, self.table, self.prior_clicks)
 
     @cached_property
     def scores(self) -> tuple[Floats, Floats]:
-        """The score and spread of each row of `beliefs`."""
-        return self._score(self.beliefs)
+        """The score and spread of each row of `posteriors`."""
+        return self._score(self.posteriors)
 
     @cached_property
-    def _kin(self) -> Kin | None:
-        return self.vectors_of and Kin(self.beliefs, self.keys, self.vectors_of)
+    def _neighbour_prior(self) -> NeighbourPrior | None:
+        return self.vectors_of and NeighbourPrior(self.posteriors, self.keys, self.vectors_of)
 
     def expected(self, contexts: Sequence[Context] | Floats) -> Floats:
-        return np.tile(self.beliefs.mean[: len(self.table)], (len(contexts), 1))
+        return np.tile(self.posteriors.mean[: len(self.table)], (len(contexts), 1))
 
     def position_factors(self, positions: Ints) -> Floats:
         return self.tally.position_factor.take(positions, mode="clip")
@@ -54,8 +56,8 @@ class Learner(Policy):
             self.tally.follow(earlier.tally, np.array(numbers, np.int64))
             self.changed()
 
-    def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
-        return beliefs.location, beliefs.spread
+    def _score(self, posteriors: Posteriors) -> tuple[Floats, Floats]:
+        return posteriors.location, posteriors.spread
 
     def _bounds(self) -> Floats | None:
         """Each row's confidence bound as a reward, if the policy chooses by one."""
@@ -81,11 +83,11 @@ class Learner(Policy):
 
     def _shortlist(self, pool: Pool, free: Mask) -> Shortlist:
         places = self.promising(pool, free)
-        beliefs, (scores, spreads) = self.beliefs, self.scores
-        rows = beliefs.rows_for(pool)[places]
+        posteriors, (scores, spreads) = self.posteriors, self.scores
+        rows = posteriors.rows_for(pool)[places]
         score, spread = scores[rows], spreads[rows]
-        if self._kin:
-            score += self._kin.shift(pool.keys, places, rows)
+        if self._neighbour_prior:
+            score += self._neighbour_prior.shift(pool.keys, places, rows)
         if pool.attributes.score is not None:
             score += self._tilt(pool, places, rows)
         return self.shortlist_of(pool, places, score, spread)
@@ -95,14 +97,14 @@ class Learner(Policy):
         listed = Shortlist(places, score, spread, self._new_among(pool.rows[places]))
         if not self.settings.get("by_category"):
             return listed
-        category = self.beliefs.category_rows(pool.category[listed.places])
+        category = self.posteriors.category_rows(pool.category[listed.places])
         return listed._replace(category=category, category_scores=self.scores)
 
     def _tilt(self, pool: Pool, places: Ints | slice, rows: Ints) -> Floats | float:
         """The caller's scores move the prior, so they fade as an arm's own feedback grows."""
         if (scores := pool.standard_scores) is None:
             return 0.0
-        reach = self.beliefs.spread[rows] ** 2 / self.beliefs.prior_spread
+        reach = self.posteriors.spread[rows] ** 2 / self.posteriors.prior_spread
         tilt: Floats = self.settings.get("score_weight", 1.0) * scores[places] * reach
         return tilt
 
@@ -122,8 +124,8 @@ class Learner(Policy):
 
     def _best_of(self, pool: Pool, free: Mask) -> Ints:
         """The highest upper bounds, among new arms and old, and some from every category."""
-        rows = self.beliefs.rows_for(pool)
-        hope = self.beliefs.location[rows] + 2 * self.beliefs.spread[rows]
+        rows = self.posteriors.rows_for(pool)
+        hope = self.posteriors.location[rows] + 2 * self.posteriors.spread[rows]
         hope += self._tilt(pool, slice(None), rows)
         order = free.nonzero()[0]
         order = order[np.argsort(-hope[order], kind="stable")]
@@ -141,12 +143,12 @@ class Learner(Policy):
 
     def _describe(self, weights: Floats, limit: int) -> dict[str, Any]:
         described = super()._describe(weights, limit)
-        beliefs, bounds = self.beliefs, self._bounds()
+        posteriors, bounds = self.posteriors, self._bounds()
         low, high = (
-            beliefs.as_reward(beliefs.location + z * beliefs.spread) for z in (-1.96, 1.96)
+            posteriors.as_reward(posteriors.location + z * posteriors.spread) for z in (-1.96, 1.96)
         )
-        scale, top = self.tally.calibration(beliefs.mean), 1.0 if beliefs.binary else np.inf
-        mean, low, high = (np.minimum(rates * scale, top) for rates in (beliefs.mean, low, high))
+        scale, top = self.tally.calibration(posteriors.mean), 1.0 if posteriors.binary else np.inf
+        mean, low, high = (np.minimum(rates * scale, top) for rates in (posteriors.mean, low, high))
         for arm in described["arms"]:
             row = self.table.index[arm["key"]]
             arm |= {
@@ -192,7 +194,7 @@ class Learner(Policy):
     def _absorb(
         self,
         arm: Ints,
-        rows: Rows,
+        rows: FeedbackRows,
         contexts: Sequence[Context] | Floats | None,
         now: float | None,
         wait: float,
@@ -210,7 +212,14 @@ class Learner(Policy):
 
     def changed(self) -> None:
         super().changed()
-        for name in ("beliefs", "scores", "on_trial", "_budget_applies", "_live_shortlist", "_kin"):
+        for name in (
+            "posteriors",
+            "scores",
+            "on_trial",
+            "_budget_applies",
+            "_live_shortlist",
+            "_neighbour_prior",
+        ):
             self.__dict__.pop(name, None)
 
     def _state(self) -> dict[str, Any]:

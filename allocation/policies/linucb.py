@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation.base.feedback import Rows
+from allocation.base.feedback import FeedbackRows
 from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 from allocation.features.encoding import HOUR, UNIT_CTR, as_record
 from allocation.policies.info import PolicyInfo
@@ -25,7 +25,7 @@ from allocation.selection.arms import ArmTable, Pool
 from allocation.selection.slates import SlateBuilder
 
 if TYPE_CHECKING:
-    from allocation.policies.engine import Engine
+    from allocation.policies.engine import ContextualEngine
 
 # fmt: off
 REGRESSION = (
@@ -54,16 +54,16 @@ class LinUcb(Learner):
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         super().__init__(spec, table, seed)
-        self.engine: Engine | None = None
+        self.engine: ContextualEngine | None = None
         declared = (self.settings["features"] or {}).get("context") or ()
         self._kinds = {feature["kind"] for feature in declared}
         if not self.curved or self.settings["features"]:
             self._start_engine()
 
-    def _start_engine(self, state: dict[str, Any] | None = None) -> "Engine":
-        from allocation.policies.engine import Engine
+    def _start_engine(self, state: dict[str, Any] | None = None) -> "ContextualEngine":
+        from allocation.policies.engine import ContextualEngine
 
-        self.engine = Engine(self, state)
+        self.engine = ContextualEngine(self, state)
         self.rules = self.rules._replace(choice=rules.highest)
         return self.engine
 
@@ -75,7 +75,7 @@ class LinUcb(Learner):
         if self.engine is None:
             return super().choose()
         if self._is_plain and "time_of_day" not in self._kinds:
-            return self.engine.quick.choose(context)
+            return self.engine.incremental.choose(context)
         return self._choose_by_slate(context)
 
     def probabilities(
@@ -84,7 +84,7 @@ class LinUcb(Learner):
         if self.engine is None or contexts is None:
             return super().probabilities(contexts, now=now)
         if self._is_plain and "time_of_day" not in self._kinds:
-            live = self.engine.quick.weights(contexts)
+            live = self.engine.incremental.weights(contexts)
         else:
             live = np.array([self._first_slot(context, now) for context in contexts])
         if len(self.table.live) == len(self.table):
@@ -121,7 +121,7 @@ class LinUcb(Learner):
         at: ArrayLike | None = None,
     ) -> None:
         engine = self.engine
-        if not (engine and at is None and engine.quick.learn(arms, rewards, contexts)):
+        if not (engine and at is None and engine.incremental.learn(arms, rewards, contexts)):
             super().learn(arms, rewards, contexts, at=at)
 
     def update(
@@ -173,7 +173,7 @@ class LinUcb(Learner):
     def _absorb(
         self,
         arm: Ints,
-        rows: Rows,
+        rows: FeedbackRows,
         contexts: Sequence[Context] | Floats | None,
         now: float | None,
         wait: float,

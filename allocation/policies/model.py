@@ -14,11 +14,11 @@ from allocation.base.types import (
     Choice,
     Context,
     Floats,
+    Floats32,
     Ints,
     Mask,
     PolicyError,
     Seen,
-    Singles,
     Slate,
     Visit,
 )
@@ -83,7 +83,7 @@ class LearnedRanker(Policy):
         self.network: Network | None = None
         # Whether to log the unit's latest clicks, which only an embedding can make sense of.
         self.follows_clicks = False
-        self._live: tuple[Pool, Network, Singles, Ints] | None = None
+        self._live: tuple[Pool, Network, Floats32, Ints] | None = None
         self._finished: deque[Shown] = deque(maxlen=versions.MAX_ROWS)
         self._untrained = 0
 
@@ -199,7 +199,7 @@ class LearnedRanker(Policy):
 
         return SlateBuilder(pool, free, self.rules, shortlist)
 
-    def _live_items(self, network: Network) -> tuple[Singles, Ints]:
+    def _live_items(self, network: Network) -> tuple[Floats32, Ints]:
         """The live arms embedded, and their order for a unit of whom nothing is known."""
         pool = self.table.live
         if self._live is None or self._live[0] is not pool or self._live[1] is not network:

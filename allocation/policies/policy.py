@@ -11,7 +11,7 @@ from msgspec import Raw
 from numpy.typing import ArrayLike
 
 from allocation.base import storage
-from allocation.base.feedback import Rows, check_feedback, rewards_of
+from allocation.base.feedback import FeedbackRows, check_feedback, rewards_of
 from allocation.base.types import (
     Arm,
     Choice,
@@ -27,7 +27,7 @@ from allocation.base.types import (
 )
 from allocation.policies.info import PolicyInfo
 from allocation.policies.settings import MAX_SLATE
-from allocation.posteriors.kin import VectorsOf
+from allocation.posteriors.neighbour_prior import VectorsOf
 from allocation.selection.arms import LIVE, RETIRED, UNLISTED, ArmTable, Pool, as_arm
 from allocation.selection.rules import Rule
 from allocation.selection.samplers import Shortlist
@@ -206,7 +206,7 @@ class Policy:
 
     def dumps(self) -> bytes:
         """The whole model, for `load_policy`."""
-        return storage.encode(storage.Model(self.spec, Raw(self.table.packed), self._state()))
+        return storage.encode(storage.StoredModel(self.spec, Raw(self.table.packed), self._state()))
 
     def start_from(self, other: "Policy") -> None:
         """Take over what `other` has learnt, keeping this policy's arms and settings."""
@@ -234,7 +234,7 @@ class Policy:
     def _absorb(
         self,
         arm: Ints,
-        rows: Rows,
+        rows: FeedbackRows,
         contexts: Sequence[Context] | Floats | None,
         now: float | None,
         wait: float,

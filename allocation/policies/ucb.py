@@ -12,7 +12,7 @@ from allocation.policies.settings import (
     PRIORS,
     Setting,
 )
-from allocation.posteriors.beliefs import Beliefs
+from allocation.posteriors.rates import Posteriors
 from allocation.selection import rules
 
 # fmt: off
@@ -31,16 +31,16 @@ class Ucb(Learner):
     )
     rule = rules.highest
 
-    def _score(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
+    def _score(self, posteriors: Posteriors) -> tuple[Floats, Floats]:
         if (c := self.settings["c"]) is None:
-            return beliefs.location + beliefs.optimism(), beliefs.spread
-        shown = beliefs.evidence
-        total = max(float(shown[: beliefs.arms].sum()), 1.0)
+            return posteriors.location + posteriors.optimism(), posteriors.spread
+        shown = posteriors.evidence
+        total = max(float(shown[: posteriors.arms].sum()), 1.0)
         tried = shown > 0
         shown = np.where(tried, shown, 1.0)
-        bound = beliefs.credit / shown + c * np.sqrt(math.log(total) / shown)
-        return np.where(tried, bound, 2 * np.abs(bound).max() + 1), beliefs.spread
+        bound = posteriors.credit / shown + c * np.sqrt(math.log(total) / shown)
+        return np.where(tried, bound, 2 * np.abs(bound).max() + 1), posteriors.spread
 
     def _bounds(self) -> Floats:
         bound = self.scores[0]
-        return self.beliefs.as_reward(bound) if self.settings["c"] is None else bound
+        return self.posteriors.as_reward(bound) if self.settings["c"] is None else bound

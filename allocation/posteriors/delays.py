@@ -29,7 +29,7 @@ BORROWED = 0.25
 LEAST_MATURITY = 1e-3
 
 
-class Snapshot(NamedTuple):
+class CellSnapshot(NamedTuple):
     """Impressions, reward and squared reward by time of showing, as known at `clock`."""
 
     cells: Cells
@@ -58,7 +58,7 @@ class Delays:
         return Delays(self.state() | {"arms": arms[arms >= 0], "sums": self.sums[:, arms >= 0]})
 
     def observe(
-        self, before: Snapshot, after: Snapshot, wait: float, half_life: float | None
+        self, before: CellSnapshot, after: CellSnapshot, wait: float, half_life: float | None
     ) -> None:
         """Learn from what the periods that still wait gained between two snapshots."""
         new = after.cells.only(after.cells.time > after.clock - wait)

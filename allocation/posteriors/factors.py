@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     waiting: Mask
 
 
-class Fit(NamedTuple):
+class FactorFit(NamedTuple):
     """Per cell: impressions at the standard level, and the evidence that they amount to."""
 
     exposure: Floats
@@ -44,14 +44,14 @@ def impressions_per_click(shown: float, reward: float, reward_sq: float) -> floa
     return min(max((reward_sq / reward) * (shown / reward), 1.0), max(shown, 1.0))
 
 
-def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> Fit:
+def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> FactorFit:
     """Fit the cells' `sums`, given each arm's evidence and credit from older periods."""
     arm, period, position, waiting = layout
     shown, reward = np.maximum(sums[0], 0.0), sums[1]
     arms, positions = settled.shape[1], int(position.max()) + 1
     total = shown.sum() + settled[0].sum()
     if total <= 0:
-        return Fit(shown, shown, reward, np.ones(positions))
+        return FactorFit(shown, shown, reward, np.ones(positions))
     unit = impressions_per_click(shown.sum(), reward.sum(), sums[2].sum())
     # Factors need positive rewards. Far from zero, multiplying is much the same as adding.
     offset = 0.0
@@ -63,7 +63,7 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> Fit:
     level = _level(shown, reward, position == top, ~waiting[period], old_evidence, old_credit)
     if level <= 0:
         exposure = np.where(waiting[period], 0.0, shown) if not waiting.all() else shown
-        return Fit(exposure, exposure, sums[1], np.ones(positions))
+        return FactorFit(exposure, exposure, sums[1], np.ones(positions))
 
     click = unit * level
     period_prior = np.where(waiting, WAITING_PRIOR, CLOSED_PRIOR) * click
@@ -95,7 +95,7 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> Fit:
         if (np.abs(step) * np.sqrt(strength)).max() < 0.02 * np.sqrt(unit) * _noise(level, offset):
             break
         rate = np.maximum(rate + step, rate / 4)
-    return Fit(exposure, evidence, credit - offset * evidence, position_factor)
+    return FactorFit(exposure, evidence, credit - offset * evidence, position_factor)
 
 
 def _noise(level: float, offset: float) -> float:

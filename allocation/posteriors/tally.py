@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from allocation.base.feedback import Rows
+from allocation.base.feedback import FeedbackRows
 from allocation.base.types import Floats, Ints, Mask
 from allocation.posteriors.cells import Cells, totals
-from allocation.posteriors.delays import Delays, Snapshot
+from allocation.posteriors.delays import CellSnapshot, Delays
 from allocation.posteriors.factors import Layout, fit_factors
 
 MIN_PERIOD_IMPRESSIONS = 30
@@ -19,7 +19,7 @@ WINDOW_SLICES = 8
 BEGINNING = -(2**33)
 
 
-class Summary(NamedTuple):
+class ArmTotals(NamedTuple):
     """Per arm, after forgetting. `credit / evidence` is the corrected rate."""
 
     shown: Floats
@@ -30,7 +30,7 @@ class Summary(NamedTuple):
     credit: Floats
 
 
-class Tally:
+class RewardTally:
     def __init__(self, arms: int, window: float | None, half_life: float | None) -> None:
         self.window = window
         self.half_life = half_life
@@ -45,18 +45,18 @@ class Tally:
         self.delays = Delays()
         self._summary: Floats | None = None
         # Set by `follow` for the next update, and never stored.
-        self._earlier: Snapshot | None = None
+        self._earlier: CellSnapshot | None = None
 
     @property
     def forgets(self) -> bool:
         return bool(self.window or self.half_life)
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> ArmTotals:
         if self._summary is None:
             shown, reward, reward_sq = self.lifetime
-            return Summary(shown, reward, reward_sq, shown, shown, reward)
-        return Summary(*self._summary)
+            return ArmTotals(shown, reward, reward_sq, shown, shown, reward)
+        return ArmTotals(*self._summary)
 
     def calibration(self, rates: Floats) -> float:
         """What to multiply fitted rates by, for them to add up to the rewards really seen.
@@ -82,22 +82,27 @@ class Tally:
         if self._summary is not None:
             self._summary = self._summary[:, keep]
 
-    def follow(self, earlier: "Tally", numbers: Ints) -> None:
+    def follow(self, earlier: "RewardTally", numbers: Ints) -> None:
         """Go on measuring delays from an earlier tally, whose arm i is `numbers[i]` here."""
         self.delays = earlier.delays.renumbered(numbers)
         if earlier.clock is not None and earlier.half_life == self.half_life:
             cells = earlier.recent.only(numbers[earlier.recent.arm] >= 0)
             cells = Cells.of(cells.time, cells.position, numbers[cells.arm], cells.sums)
-            self._earlier = Snapshot(cells, earlier.clock)
+            self._earlier = CellSnapshot(cells, earlier.clock)
         if self.clock is not None and self.delays.wait:
             self._refit(self.clock, self.delays.wait)
 
-    def is_timed(self, rows: Rows) -> bool:
+    def is_timed(self, rows: FeedbackRows) -> bool:
         placed = rows.at is not None or rows.position is not None
         return placed or self.forgets or self.clock is not None
 
     def add(
-        self, arm: Ints, rows: Rows, now: float | None, wait: float, relevance: Floats | None = None
+        self,
+        arm: Ints,
+        rows: FeedbackRows,
+        now: float | None,
+        wait: float,
+        relevance: Floats | None = None,
     ) -> None:
         """Add feedback. A showing less than `wait` seconds old may still get its reward.
 
@@ -111,14 +116,14 @@ class Tally:
             now = self._advance(rows, now)
             self._add_timed(arm, rows._replace(sums=sums), now, wait)
             if before and wait:
-                self.delays.observe(before, Snapshot(self.recent, now), wait, self.half_life)
+                self.delays.observe(before, CellSnapshot(self.recent, now), wait, self.half_life)
             self._refit(now, wait)
         self.lifetime += totals(arm, rows.sums, self.lifetime.shape[1])
 
-    def _snapshot(self) -> Snapshot | None:
-        return None if self.clock is None else Snapshot(self.recent, self.clock)
+    def _snapshot(self) -> CellSnapshot | None:
+        return None if self.clock is None else CellSnapshot(self.recent, self.clock)
 
-    def _advance(self, rows: Rows, now: float | None) -> float:
+    def _advance(self, rows: FeedbackRows, now: float | None) -> float:
         if now is None:
             known = rows.at is not None and len(rows.at)
             now = float(rows.at.max()) if rows.at is not None and known else self.clock
@@ -135,7 +140,7 @@ class Tally:
         self.clock = now
         return now
 
-    def _add_timed(self, arm: Ints, rows: Rows, now: float, wait: float) -> None:
+    def _add_timed(self, arm: Ints, rows: FeedbackRows, now: float, wait: float) -> None:
         at = np.full(len(arm), now) if rows.at is None else np.minimum(rows.at, now)
         position = np.ones_like(arm) if rows.position is None else rows.position
         sums = rows.sums * 0.5 ** ((now - at) / self.half_life) if self.half_life else rows.sums
@@ -164,7 +169,7 @@ class Tally:
 
     def _add_late(self, second: Ints, arm: Ints, sums: Floats) -> None:
         """Rows of periods that were reduced count as that arm's rows did on average."""
-        old = Summary(*self.settled.per_arm(self.lifetime.shape[1])[:, arm])
+        old = ArmTotals(*self.settled.per_arm(self.lifetime.shape[1])[:, arm])
         known = (old.shown > 0) & (old.exposure > 0)
         factor = np.divide(old.exposure, old.shown, out=np.ones(len(arm)), where=known)
         weight = np.divide(old.evidence, old.exposure, out=np.ones(len(arm)), where=known)

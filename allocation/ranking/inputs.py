@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import Arm, Singles
+from allocation.base.types import Arm, Floats32
 from allocation.features.encoding import Inferred
 from allocation.ranking.notes import record_of
 
 # A trained embedding: a row for each key, of zeros if it has none.
-Vectors = Callable[[Sequence[str]], Singles]
+Vectors = Callable[[Sequence[str]], Floats32]
 
 MAX_COLUMNS, VALUES_PER_FIELD = 256, 64
 # The most shown arms get weights of their own. The others are known by their features alone.
@@ -24,7 +24,7 @@ SAMPLE = 20_000
 class ScaledEncoder:
     """Records as numbers of about 1, with long tails drawn in."""
 
-    def __init__(self, names: Any, centre: Singles, scale: Singles) -> None:
+    def __init__(self, names: Any, centre: Floats32, scale: Floats32) -> None:
         self.encoder = Inferred(MAX_COLUMNS, VALUES_PER_FIELD, names)
         self.centre, self.scale = centre, scale
 
@@ -39,7 +39,7 @@ class ScaledEncoder:
         scale[is_flag | (scale < 1e-12)] = 1.0
         return cls(encoder.state(), centre.astype(np.float32), scale.astype(np.float32))
 
-    def encode(self, records: Sequence[Mapping[str, Any]]) -> Singles:
+    def encode(self, records: Sequence[Mapping[str, Any]]) -> Floats32:
         encoded = np.empty((len(records), len(self.centre)), np.float32)
         for start in range(0, len(records), SAMPLE):
             values = self.encoder.encode(records[start : start + SAMPLE])
@@ -54,15 +54,15 @@ class Items(NamedTuple):
     """`row` is 0 for an arm with no weights of its own."""
 
     row: NDArray[np.int32]
-    columns: Singles
-    vector: Singles
+    columns: Floats32
+    vector: Floats32
 
 
 class Units(NamedTuple):
     """`vector` points towards what the unit last clicked."""
 
-    columns: Singles
-    vector: Singles
+    columns: Floats32
+    vector: Floats32
 
 
 class Inputs:
@@ -104,7 +104,7 @@ class Inputs:
             taste = unit_vectors(taste).astype(np.float32)
         return Units(self.context.encode(contexts), taste)
 
-    def _directions(self, keys: Sequence[str], vectors: Vectors | None) -> Singles:
+    def _directions(self, keys: Sequence[str], vectors: Vectors | None) -> Floats32:
         if vectors is None or not (self.dimensions and keys):
             return np.zeros((len(keys), self.dimensions), np.float32)
         return unit_vectors(vectors(keys)).astype(np.float32)

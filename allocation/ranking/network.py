@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Raw
 
 from allocation.base import storage
-from allocation.base.types import Arm, Floats, PolicyError, Singles
+from allocation.base.types import Arm, Floats, Floats32, PolicyError
 from allocation.ranking.arm_cache import ArmCache
 from allocation.ranking.inputs import Inputs, Items, Units, Vectors
 from allocation.ranking.objectives import TOWERS, Array, log_expected
@@ -81,17 +81,17 @@ class Network:
             self.vectors = vectors
             self._embedded.clear()
 
-    def embed(self, arms: Sequence[Arm]) -> Singles:
+    def embed(self, arms: Sequence[Arm]) -> Floats32:
         rows = np.array(self._embedded.of(arms), np.float32)
         return rows.reshape(len(arms), WIDTH + self.inputs.dimensions)
 
-    def _embed_afresh(self, arms: list[Arm]) -> list[Singles]:
+    def _embed_afresh(self, arms: list[Arm]) -> list[Floats32]:
         # Copied, or one row in memory would hold on to its whole batch.
         items = self.inputs.items(arms, self.vectors)
         return [row.copy() for row in embed_items(np, self.weights, items)]
 
     def rank(
-        self, items: Singles, score: Floats, context: Mapping[str, Any], recent: Sequence[str]
+        self, items: Floats32, score: Floats, context: Mapping[str, Any], recent: Sequence[str]
     ) -> Floats:
         """The logarithm of each embedded item's expected reward in the top slot."""
         unit, top = self.inputs.units([context], [recent], self.vectors), np.zeros(1, int)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from allocation.base.types import Floats, Ints, Singles
+from allocation.base.types import Floats, Floats32, Ints
 from allocation.embeddings import Embedding
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import best
@@ -124,7 +124,7 @@ def _kinds(categories: Sequence[Sequence[str]]) -> NDArray[np.int32]:
 
 
 def _by_kind(
-    kinds: NDArray[np.int32], counts: Singles, rate: Singles, live: NDArray[np.bool_]
+    kinds: NDArray[np.int32], counts: Floats32, rate: Floats32, live: NDArray[np.bool_]
 ) -> Arrays:
     rows, columns = np.nonzero(kinds >= 0)
     order = np.argsort(kinds[rows, columns], kind="stable")
@@ -140,7 +140,7 @@ def _by_kind(
 
 
 def _together(
-    clicked: Any, rate: Singles, live: NDArray[np.bool_], progress: Callable[[float], object]
+    clicked: Any, rate: Floats32, live: NDArray[np.bool_], progress: Callable[[float], object]
 ) -> Arrays:
     """For each item, how many times likelier its audience is to click each other item."""
     audiences, lengths = clicked.T.tocsr(), np.diff(clicked.indptr)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from allocation.base.types import Ints, Singles
+from allocation.base.types import Floats32, Ints
 from allocation.neighbours.index import as_vector, best
 from allocation.recall.retrieval_index import RetrievalIndex, segments_of
 from allocation.recall.space import Space
@@ -74,7 +74,7 @@ class Channels:
         return index.centres[~explored[:-1]][:count]
 
     @cached_property
-    def query(self) -> Singles | None:
+    def query(self) -> Floats32 | None:
         """The unit's place in the embedding."""
         if self.space is None:
             return None
@@ -82,7 +82,7 @@ class Channels:
             return self.space.query(self.profile.clicks)
         return as_vector(self.profile.vector, self.space.embedding.dimensions)
 
-    def score(self, keys: Sequence[str], rows: Ints) -> Singles:
+    def score(self, keys: Sequence[str], rows: Ints) -> Floats32:
         """The logarithm of how likely a click is, up to a constant. Any row may be -1."""
         index, score = self.index, np.full(len(rows), np.log(RATE_FLOOR), np.float32)
         known = rows[rows >= 0]
@@ -99,39 +99,39 @@ class Channels:
             score += EMBEDDING_WEIGHT * _standardised(self.space.embedding.score(self.query, keys))
         return score
 
-    def _rate(self, rows: Ints) -> Singles:
+    def _rate(self, rows: Ints) -> Floats32:
         return self.index.rate[rows] + np.float32(RATE_FLOOR)
 
     @cached_property
-    def _together(self) -> tuple[Ints, Singles]:
+    def _together(self) -> tuple[Ints, Floats32]:
         shares = self.weights / (self.weight or 1)
         return self.index.summed(*self.index.together.of(self.clicked, shares))
 
     @cached_property
-    def _segment(self) -> tuple[Ints, Singles]:
+    def _segment(self) -> tuple[Ints, Floats32]:
         numbers = self.index.segments
         found = [numbers[name] for name in segments_of(self.profile.attributes) if name in numbers]
         shares = np.full(len(found), 1 / (len(found) or 1), np.float32)
         return self.index.summed(*self.index.by_segment.of(np.array(found, np.int64), shares))
 
     @cached_property
-    def _kinds(self) -> tuple[Ints, Singles]:
+    def _kinds(self) -> tuple[Ints, Floats32]:
         """The categories that the unit clicked, sorted, and how much."""
         table = self.index.kinds[self.clicked]
         clicks, columns = (table >= 0).nonzero()
         kinds, which = np.unique(table[clicks, columns], return_inverse=True)
         return kinds.astype(np.int64), np.bincount(which, self.weights[clicks]).astype(np.float32)
 
-    def _affinity(self, rows: Ints) -> Singles:
+    def _affinity(self, rows: Ints) -> Floats32:
         """How many times more than others the unit clicks in each item's best category."""
         (kinds, weights), table = self._kinds, self.index.kinds[rows]
         lift = np.zeros(len(self.index.kind_share), np.float32)
         lift[kinds] = weights / self.index.kind_share[kinds]
-        affinity: Singles = (lift[table.T].max(axis=0) + INTEREST_PRIOR) / INTEREST_PRIOR
+        affinity: Floats32 = (lift[table.T].max(axis=0) + INTEREST_PRIOR) / INTEREST_PRIOR
         return affinity
 
 
-def _standardised(scores: Singles) -> Singles:
+def _standardised(scores: Floats32) -> Floats32:
     known = ~np.isnan(scores)
     if not known.any():
         return np.zeros_like(scores)

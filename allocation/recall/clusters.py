@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2, vq
 
-from allocation.base.types import Ints, Mask, Singles
+from allocation.base.types import Floats32, Ints, Mask
 from allocation.embeddings import Embedding
 from allocation.neighbours.index import best
 from allocation.neighbours.keys import Keys
@@ -18,7 +18,7 @@ CORE = 0.1
 
 
 def clusters_of(
-    keys: Keys, live: Mask, clicks: Singles, kind: NDArray[np.int32], embedding: Embedding | None
+    keys: Keys, live: Mask, clicks: Floats32, kind: NDArray[np.int32], embedding: Embedding | None
 ) -> tuple[NDArray[np.int32], Ints]:
     """Each item's cluster or -1, and each cluster's centre, the largest cluster first.
 
@@ -41,7 +41,7 @@ def clusters_of(
     return cluster, np.array(centres, np.int64)
 
 
-def _k_means(vectors: Singles, rows: Ints) -> tuple[NDArray[np.int32], Singles]:
+def _k_means(vectors: Floats32, rows: Ints) -> tuple[NDArray[np.int32], Floats32]:
     places, random = np.flatnonzero(rows >= 0), np.random.default_rng(0)
     sample = vectors[rows[random.permutation(places)[:SAMPLE]]]
     count = min(MAX_CLUSTERS, math.isqrt(len(places)), len(np.unique(sample, axis=0)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from allocation.base.types import Floats, Ints, Singles
+from allocation.base.types import Floats, Floats32, Ints
 from allocation.neighbours.folders import Arrays, Folder, read_folder, write_folder
 from allocation.neighbours.keys import Keys
 from allocation.neighbours.texts import Texts
@@ -27,7 +27,7 @@ class Lists:
         parts = np.append(0, sizes.cumsum()), rows.astype(np.int32), values.astype(np.float32)
         return {f"{name}_{part}": array for part, array in zip(_LIST_PARTS, parts, strict=True)}
 
-    def of(self, groups: Ints, weights: Singles) -> tuple[Ints, Singles]:
+    def of(self, groups: Ints, weights: Floats32) -> tuple[Ints, Floats32]:
         """The groups' lists end to end, each with its values multiplied by the group's weight."""
         starts, ends = self.ends[groups], self.ends[groups + 1]
         spans = [slice(0), *map(slice, starts.tolist(), ends.tolist())]
@@ -48,11 +48,11 @@ class RetrievalIndex:
         self.categories, self.features = Texts(arrays, "categories"), Texts(arrays, "features")
         # When each item may first be served: never, if it is retired.
         self.opens: Floats = arrays["opens"]
-        self.clicks: Singles = arrays["clicks"]
-        self.rate: Singles = arrays["rate"]
+        self.clicks: Floats32 = arrays["clicks"]
+        self.rate: Floats32 = arrays["rate"]
         # Each item's first few categories as numbers, with -1 for none, and their shares of clicks.
         self.kinds: NDArray[np.int32] = arrays["kinds"]
-        self.kind_share: Singles = arrays["kind_share"]
+        self.kind_share: Floats32 = arrays["kind_share"]
         self.popular, self.trending, self.newest = (
             arrays[name] for name in ("popular", "trending", "newest")
         )
@@ -80,7 +80,7 @@ class RetrievalIndex:
         times = np.where(rows >= 0, self.opens[rows] if len(self) else 0, np.nan)
         return list(times.tolist())
 
-    def summed(self, rows: Ints, values: Singles) -> tuple[Ints, Singles]:
+    def summed(self, rows: Ints, values: Floats32) -> tuple[Ints, Floats32]:
         """The distinct rows, and the sum of each one's values. Far quicker than sorting."""
         places = np.arange(len(rows), dtype=np.int32)
         self._scratch[rows] = places
@@ -88,7 +88,7 @@ class RetrievalIndex:
         kept = (last == places).nonzero()[0]
         return rows[kept], np.bincount(last, values, len(rows))[kept].astype(np.float32)
 
-    def looked_up(self, wanted: Ints, rows: Ints, values: Singles) -> Singles:
+    def looked_up(self, wanted: Ints, rows: Ints, values: Floats32) -> Floats32:
         """The value of each wanted row among these distinct `rows`, or 0."""
         if not len(rows):
             return np.zeros(len(wanted), np.float32)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import Singles
+from allocation.base.types import Floats32
 from allocation.embeddings import Embedding
 from allocation.neighbours.index import best
 
@@ -16,14 +16,14 @@ LATEST_CLICKS = 5
 
 class Space:
     def __init__(
-        self, embedding: Embedding, late_keys: Sequence[str] = (), late: Singles | None = None
+        self, embedding: Embedding, late_keys: Sequence[str] = (), late: Floats32 | None = None
     ) -> None:
         self.embedding, self.late_keys = embedding, late_keys
         self.late = np.empty((0, embedding.dimensions), np.float32) if late is None else late
         self._late_rows = {key: row for row, key in enumerate(late_keys)}
         self._late_directions = unit_vectors(self.late, np.float32)
 
-    def vectors(self, keys: Sequence[str]) -> Singles:
+    def vectors(self, keys: Sequence[str]) -> Floats32:
         """Zeros for a key that is unknown."""
         vectors = self.embedding.vectors_of(keys)
         for place, key in enumerate(keys) if self._late_rows else ():
@@ -31,13 +31,13 @@ class Space:
                 vectors[place] = self.late[row]
         return vectors
 
-    def query(self, clicks: Sequence[str]) -> Singles | None:
+    def query(self, clicks: Sequence[str]) -> Floats32 | None:
         """A unit's vector. A late item is stood in for by the trained one most like it."""
         if self._late_rows.keys() & (latest := clicks[-LATEST_CLICKS:]):
             clicks = [*clicks[:-LATEST_CLICKS], *map(self._trained, latest)]
         return self.embedding.query(clicks)
 
-    def nearest(self, query: Singles, count: int) -> list[str]:
+    def nearest(self, query: Floats32, count: int) -> list[str]:
         keys = self.embedding.recommend(query, count)[0]
         if not (self.late_keys and keys):
             return keys

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocation.base.similarity import Likeness
+from allocation.base.similarity import ArmSimilarity
 from allocation.base.types import Choice, Floats, Ints, Mask
 from allocation.selection.arms import Pool
 from allocation.selection.rules import Rule, proportional
@@ -107,7 +107,7 @@ class SlateBuilder:
             listed = self._listed = self._shortlist(self.free)
             keep = None
             if self.rules.mmr:
-                self._likeness = Likeness([self.pool.arm(p) for p in listed.places.tolist()])
+                self._likeness = ArmSimilarity([self.pool.arm(p) for p in listed.places.tolist()])
                 self._likest, self._compared = np.zeros(len(listed.places)), 0
         if self.rules.mmr and self.taken:
             listed = listed._replace(score=self._diversified(listed.score))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from allocation import PolicyError, embeddings
 from allocation.base.extras import MissingExtra
-from allocation.base.types import Singles
+from allocation.base.types import Floats32
 from allocation.recall.space import Space
 from experiments.core import artifacts, sql
 from experiments.models import Experiment
@@ -43,12 +43,12 @@ def opened(version: Version) -> embeddings.Embedding:
     return _opened(_artifact(version))
 
 
-def basis_of(version: Version) -> Singles:
+def basis_of(version: Version) -> Floats32:
     """A vector times this gives the few numbers that policies take as features."""
     return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
 
 
-def reduced(keys: Sequence[str], matrix: NDArray[Any], basis: Singles) -> dict[str, list[float]]:
+def reduced(keys: Sequence[str], matrix: NDArray[Any], basis: Floats32) -> dict[str, list[float]]:
     """The features that policies take from the keys' vectors, for those that are not all zeros."""
     features = (matrix @ basis).astype(float).round(4).tolist()
     return {keys[row]: features[row] for row in np.flatnonzero(matrix.any(axis=1)).tolist()}
@@ -70,7 +70,7 @@ def space_of(version: Version) -> VersionSpace:
     return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
 
 
-def vectors_in(version: Version, keys: Sequence[str]) -> Singles:
+def vectors_in(version: Version, keys: Sequence[str]) -> Floats32:
     """A row for each key, of zeros if it has no vector."""
     matrix = opened(version).vectors_of(keys)
     if missing := np.flatnonzero(~matrix.any(axis=1)).tolist():
@@ -85,7 +85,7 @@ def vectors_in(version: Version, keys: Sequence[str]) -> Singles:
     return matrix
 
 
-def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Singles:
+def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Floats32:
     return np.frombuffer(b"".join(stored), STORED).reshape(-1, dimensions)
 
 

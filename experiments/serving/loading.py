@@ -7,7 +7,7 @@ from django.db import InterfaceError, OperationalError, connection
 from msgspec import Raw
 
 from allocation import Arm, info_of
-from allocation.posteriors.kin import VectorsOf
+from allocation.posteriors.neighbour_prior import VectorsOf
 from experiments.catalogue.embeddings import UNREADABLE
 from experiments.catalogue.retrieval_indexes import click_events
 from experiments.catalogue.retriever import retriever_of, space_used_by

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocation.base.similarity import rotation
-from allocation.base.types import Singles
+from allocation.base.types import Floats32
 from experiments.catalogue import embeddings
 from experiments.catalogue.embeddings import STORED
 from experiments.core import sql
@@ -36,7 +36,7 @@ def align(version: Version) -> list[LateVector]:
     return carried
 
 
-def _aligned(vectors: Singles, features: Singles) -> Singles | None:
+def _aligned(vectors: Floats32, features: Floats32) -> Floats32 | None:
     """The projection that gives the old features back from retrained vectors, if one does."""
     count, dimensions = vectors.shape
     if count < 2 * dimensions or dimensions < features.shape[1]:
@@ -46,7 +46,7 @@ def _aligned(vectors: Singles, features: Singles) -> Singles | None:
     return basis if error <= (1 - AGREEMENT) * features.var(axis=0).sum() else None
 
 
-def _carried(old: Version, new: Version, before: Singles, after: Singles) -> list[LateVector]:
+def _carried(old: Version, new: Version, before: Floats32, after: Floats32) -> list[LateVector]:
     """Vectors for shown items that have since been retired, so past lists can be measured."""
     shown = sql.rows(
         """SELECT DISTINCT t.item FROM items_use u

@@ -9,7 +9,7 @@ from django.db.models import Max
 
 from allocation import embeddings as learning
 from allocation.base.similarity import unit_vectors
-from allocation.base.types import Singles
+from allocation.base.types import Floats32
 from experiments.catalogue import embeddings
 from experiments.catalogue.embeddings import STORED
 from experiments.core import sql
@@ -58,7 +58,7 @@ def describe_new_items(version: Version) -> None:
             tell_servers(version.embedding.experiments())
 
 
-def _vectors(version: Version, items: Sequence[Item]) -> Singles:
+def _vectors(version: Version, items: Sequence[Item]) -> Floats32:
     trained = embeddings.opened(version)
     if version.settings["source"] != "vectors":
         listed = [learning.Item(i.key, i.title, i.categories, i.tags, i.features) for i in items]

@@ -10,7 +10,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial.distance import pdist
 
 from allocation.base.types import Floats, Ints
-from allocation.posteriors.contextual.compiled import likeness
+from allocation.posteriors.contextual.compiled import laplacian_kernel
 
 # The kernel falls to 1/e at this many median distances between contexts.
 BANDWIDTH = 0.6
@@ -95,11 +95,11 @@ class Landmarks:
     @cached_property
     def _whitening(self) -> Floats:
         identity = np.eye(len(self))
-        between = likeness(self.points.T.copy(), self.points, self.weight) + 1e-6 * identity
+        between = laplacian_kernel(self.points.T.copy(), self.points, self.weight) + 1e-6 * identity
         inverse: Floats = solve_triangular(cholesky(between), identity)
         return inverse
 
     def features(self, x: Floats) -> Floats:
         if not len(self):
             return np.empty((len(x), 0))
-        return likeness(x, self.points, self.weight) @ self._whitening
+        return laplacian_kernel(x, self.points, self.weight) @ self._whitening

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from allocation.base.feedback import MAX_REWARD
-from allocation.base.types import Floats, Ints, Singles
+from allocation.base.types import Floats, Floats32, Ints
 from allocation.features.encoding import MAX_VALUE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,7 +54,7 @@ def standardise(x: Floats, frame: Floats, extra: int, blank_is_mean: bool) -> Fl
 
 
 @compiled
-def likeness(x: Floats, points: Floats, weight: Floats) -> Floats:
+def laplacian_kernel(x: Floats, points: Floats, weight: Floats) -> Floats:
     """The Laplacian kernel between rows of `x` and columns of `points`."""
     out = np.zeros((len(x), points.shape[1]))
     for row in range(len(x)):
@@ -86,7 +86,7 @@ def add_moments(moments: Floats, group: Ints, x: Floats, context: Ints, sums: Fl
 
 
 @compiled
-def upper_bounds(u: Floats, theta: Floats, root: Singles, alpha: float) -> tuple[Floats, Floats]:
+def upper_bounds(u: Floats, theta: Floats, root: Floats32, alpha: float) -> tuple[Floats, Floats]:
     """Each model's bound and its width for each row of `u`. `theta` has a column per model."""
     size, models = theta.shape
     bound, width = np.zeros((len(u), models)), np.empty((len(u), models))
@@ -123,7 +123,7 @@ def along_lines(u: Floats, lines: Floats, alpha: float) -> Floats:
 
 
 @compiled
-def observe(u: Floats, m: int, reward: float, theta: Floats, root: Singles) -> None:
+def observe(u: Floats, m: int, reward: float, theta: Floats, root: Floats32) -> None:
     """Fold a row into model m by Carlson's square-root filter, which keeps S triangular."""
     size, models = theta.shape
     f, keep, cross = np.zeros((3, size))
@@ -148,7 +148,7 @@ def observe(u: Floats, m: int, reward: float, theta: Floats, root: Singles) -> N
 
 
 @compiled
-def observe_all(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Singles) -> None:
+def observe_all(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Floats32) -> None:
     for row in range(len(u)):
         if model[row] >= 0:
             observe(u[row], model[row], reward[row], theta, root)
@@ -187,7 +187,7 @@ def choose_straight(
     frame: Floats,
     blank_is_mean: bool,
     theta: Floats,
-    root: Singles,
+    root: Floats32,
     alpha: float,
     explore: float,
     chance: float,
@@ -207,7 +207,7 @@ def learn_straight(
     frame: Floats,
     blank_is_mean: bool,
     theta: Floats,
-    root: Singles,
+    root: Floats32,
     kept: Floats,
     row: int,
     arm: int,

@@ -8,13 +8,13 @@ import numpy as np
 from allocation.base.types import Floats, Ints, Mask
 from allocation.features.encoding import Declared, Encoder, Inferred
 from allocation.features.schema import MAX_COLUMNS, AnyFeature, ItemCtr, Schema
-from allocation.posteriors.beliefs import overall
 from allocation.posteriors.contextual.basis import Ranges
 from allocation.posteriors.contextual.moments import NEW, grown
 from allocation.posteriors.contextual.own import OwnModels
-from allocation.posteriors.contextual.shared import Shared
+from allocation.posteriors.contextual.shared import SharedModel
 from allocation.posteriors.contextual.trend import Trend
-from allocation.posteriors.tally import Summary
+from allocation.posteriors.rates import overall
+from allocation.posteriors.tally import ArmTotals
 from allocation.selection.arms import RETIRED, ArmTable
 
 RECENT_CONTEXTS = 256
@@ -22,7 +22,7 @@ RECENT_CONTEXTS = 256
 SHARED_PRIOR_CLICKS = 4.0
 
 
-class Batch(NamedTuple):
+class ContextBatch(NamedTuple):
     """Row i showed `arm[i]` in the context `x[context[i]]`; `sums` is as in `add_moments`."""
 
     arm: Ints
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     sums: Floats
 
 
-class Model:
+class ContextualModel:
     def __init__(self, settings: dict[str, Any], curved: bool) -> None:
         self.settings = settings
         self.schema = schema = msgspec.convert(settings["features"] or {}, Schema)
@@ -41,7 +41,7 @@ class Model:
         self.ranges = Ranges()
         self.own = OwnModels(*forgetting, curved)
         sharing = settings.get("shared", True)
-        self.shared = Shared(_arm_encoder(schema.arm), *forgetting) if sharing else None
+        self.shared = SharedModel(_arm_encoder(schema.arm), *forgetting) if sharing else None
         trends = [feature for feature in schema.arm or () if isinstance(feature, ItemCtr)]
         self.trend = Trend(trends[0].half_life_seconds) if trends else None
         self.recent = np.zeros((0, 0))
@@ -55,7 +55,7 @@ class Model:
         self.recent = np.pad(self.recent, ((0, 0), (0, 1))).take(sources, 1)
         self.own.reshape(sources, len(self.own.landmarks))
 
-    def fit_arms(self, table: ArmTable, shown: Floats, earlier: Summary) -> None:
+    def fit_arms(self, table: ArmTable, shown: Floats, earlier: ArmTotals) -> None:
         """Share out the memory among the arms as they now stand."""
         own, eligible = self.own, table.status != RETIRED
         if (expiry := table.attributes.expires_at) is not None:
@@ -78,7 +78,12 @@ class Model:
             self.trend.sums = self.trend.sums[:, keep]
 
     def add(
-        self, batch: Batch, table: ArmTable, earlier: Summary, summary: Summary, now: float
+        self,
+        batch: ContextBatch,
+        table: ArmTable,
+        earlier: ArmTotals,
+        summary: ArmTotals,
+        now: float,
     ) -> None:
         """`earlier` and `summary` are the tally's, before and after this batch."""
         own, x = self.own, batch.x

@@ -12,7 +12,7 @@ WINDOW_SLICES = 4
 NEW = -1
 
 
-class Sums(NamedTuple):
+class RegressionSums(NamedTuple):
     """Per group: impressions, Σ reward², Σ reward · x and Σ weight · x xᵀ."""
 
     shown: Floats
@@ -95,11 +95,11 @@ class Moments:
             self.slices[number] = np.pad(packed, ((0, 0), (0, 1))).take(places, 1)
         self.columns = len(sources)
 
-    def sums(self) -> Sums:
+    def sums(self) -> RegressionSums:
         packed = sum(self.slices.values(), np.zeros((self.groups, packed_size(self.columns))))
         places = _places(self.columns)
         target, gram = packed.take(places[0, 1:], 1), packed.take(places[1:, 1:], 1)
-        return Sums(packed[:, 0], packed[:, 1], target, gram)
+        return RegressionSums(packed[:, 0], packed[:, 1], target, gram)
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {"slices": list(self.slices.items())}

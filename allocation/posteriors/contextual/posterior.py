@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocation.base.types import Arm, Context, Floats, Ints
-from allocation.posteriors.beliefs import overall
 from allocation.posteriors.contextual import compiled
-from allocation.posteriors.contextual.model import Model
+from allocation.posteriors.contextual.model import ContextualModel
 from allocation.posteriors.contextual.moments import NEW
 from allocation.posteriors.contextual.ridge import Prior, fit_models, standard
-from allocation.posteriors.tally import Summary
+from allocation.posteriors.rates import overall
+from allocation.posteriors.tally import ArmTotals
 from allocation.selection.arms import UNKNOWN, ArmTable, Pool
 
 # Before there is evidence: the variance, as a share of the mean reward's square, that arms differ
@@ -20,10 +20,10 @@ GUESSES = np.array([1.0, 1.0, 8.0])
 AUTO_ALPHA = 1.0
 
 
-class Posterior:
+class ContextualPosterior:
     """An arm with no model of its own is scored by the shared one and its own rate."""
 
-    def __init__(self, model: Model, table: ArmTable, summary: Summary) -> None:
+    def __init__(self, model: ContextualModel, table: ArmTable, summary: ArmTotals) -> None:
         self.model, self.table, self.summary = model, table, summary
         self.whole = whole = overall(summary)
         self.frame, variance = model.ranges.frame(model.encoder.scaled)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from allocation.base.types import Floats, Ints, Singles
-from allocation.posteriors.contextual.moments import Sums
+from allocation.base.types import Floats, Floats32, Ints
+from allocation.posteriors.contextual.moments import RegressionSums
 
 # How many well-determined coefficients the starting guess at a block's spread is worth.
 GUESS_WEIGHT = 10.0
@@ -21,16 +21,16 @@ class Prior(NamedTuple):
     guess: Floats
 
 
-class Fit(NamedTuple):
+class RidgeFit(NamedTuple):
     """`theta` and `root` are laid out as `compiled` says. `noise` is the residual variance."""
 
     theta: Floats
-    root: Singles
+    root: Floats32
     noise: float
     spreads: Floats
 
 
-def standard(sums: Sums, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
+def standard(sums: RegressionSums, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """The target and Gram matrix of (x − mean) / scale, where column 0 is the constant."""
     gram = sums.gram - mean[:, None] * sums.gram[:, :1]
     gram -= gram[:, :, :1] * mean
@@ -58,7 +58,7 @@ def fit_models(
     ridge: Floats,
     prior: Prior,
     variance: float,
-) -> Fit:
+) -> RidgeFit:
     """Shrink each model towards its row of `start`; suggest the next spreads by MacKay's rule."""
     models, size = target.shape
     roots = np.array([inverse_root(own, ridge) for own in gram]).reshape(models, size, size)
@@ -77,4 +77,4 @@ def fit_models(
     noise = (max(residual, 0.0) + 20 * variance) / (freedom + 20)
     noise = min(max(noise, variance / 100), variance) if math.isfinite(noise) else variance
     root = np.ascontiguousarray(roots.transpose(2, 1, 0), np.float32).reshape(size, -1)
-    return Fit(np.ascontiguousarray(theta.T), root, float(noise), spreads / prior.guess)
+    return RidgeFit(np.ascontiguousarray(theta.T), root, float(noise), spreads / prior.guess)

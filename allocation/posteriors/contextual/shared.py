@@ -19,7 +19,7 @@ ARMS_AT_ONCE = 1024
 COMMON_CAUTION = 100.0
 
 
-class Shared:
+class SharedModel:
     """`weights` maps an arm's raw columns to coefficients for the context's, constants first."""
 
     def __init__(self, encoder: Encoder, window: float | None, half_life: float | None) -> None:

@@ -9,7 +9,7 @@ from allocation.base.feedback import MAX_REWARD
 from allocation.base.types import Choice, Context, Floats, Ints
 from allocation.policies.learner import Learner
 from allocation.posteriors.contextual import compiled
-from allocation.posteriors.contextual.posterior import Posterior
+from allocation.posteriors.contextual.posterior import ContextualPosterior
 
 # Between full fits, rows go straight into the fitted model. A full fit, which also revises the
 # scales and the prior, follows once the data has grown by this share.
@@ -17,10 +17,12 @@ GROWTH, MAX_PENDING = 0.3, 8192
 _FLOAT = np.dtype(float)
 
 
-class Quick:
+class IncrementalUpdater:
     """Lasts as long as one fit. `settle` is called when it is time for the next."""
 
-    def __init__(self, policy: Learner, fitted: Posterior, settle: Callable[[], None]) -> None:
+    def __init__(
+        self, policy: Learner, fitted: ContextualPosterior, settle: Callable[[], None]
+    ) -> None:
         self.policy, self.fitted, self.settle = policy, fitted, settle
         model, tally, self.live = fitted.model, policy.tally, policy.table.live
         self.encoder, self.blank_is_mean = model.encoder, not model.blank_seen

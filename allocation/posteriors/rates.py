@@ -7,11 +7,11 @@ import numpy as np
 
 from allocation.base.types import Floats, Ints
 from allocation.posteriors.factors import impressions_per_click
-from allocation.posteriors.tally import Summary
+from allocation.posteriors.tally import ArmTotals
 from allocation.selection.arms import UNKNOWN, ArmTable, Pool
 
 
-class Beliefs(NamedTuple):
+class Posteriors(NamedTuple):
     """Normal posteriors, in rows: the arms, a new arm of each category, each whole category.
 
     Click rates are held as arcsin √rate, where a Beta posterior is close to normal even after
@@ -57,7 +57,7 @@ class Overall(NamedTuple):
     binary: bool
 
 
-def overall(summary: Summary) -> Overall:
+def overall(summary: ArmTotals) -> Overall:
     shown, reward, reward_sq, exposure, evidence, credit = (float(s.sum()) for s in summary)
     if shown <= 0 or exposure <= 0:
         return Overall(0.5, 0.25, 2.0, True)
@@ -72,7 +72,7 @@ def overall(summary: Summary) -> Overall:
     return Overall(credit / max(evidence, 1e-200), variance, unit, False)
 
 
-def believe(summary: Summary, table: ArmTable, prior_clicks: float) -> Beliefs:
+def fit_posteriors(summary: ArmTotals, table: ArmTable, prior_clicks: float) -> Posteriors:
     """Each arm starts from its category's rate, which is worth `prior_clicks` clicks."""
     whole = overall(summary)
     category, categories = table.category, len(table.categories) + 1
@@ -108,7 +108,7 @@ def believe(summary: Summary, table: ArmTable, prior_clicks: float) -> Beliefs:
         noise = np.maximum(noise, 1e-15 * whole.mean**2)
         location, prior_spread = mean, math.sqrt(whole.variance / strength)
     spread = np.sqrt(noise / (evidence + strength))
-    return Beliefs(
+    return Posteriors(
         mean,
         location,
         spread,
