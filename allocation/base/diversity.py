@@ -4,9 +4,9 @@
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from itertools import combinations, repeat
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,18 +88,3 @@ def list_distance(
             pairs_of_kinds = combinations(kinds.items(), 2)
             alike += sum([m * n * _jaccard(a, b) for (a, m), (b, n) in pairs_of_kinds])
     return max(float(1 - alike / pairs), 0.0)
-
-
-def ilad(
-    lists: Iterable[Sequence[str]],
-    categories: Mapping[str, Collection[str]],
-    embeddings: Mapping[str, ArrayLike] | None = None,
-    counts: Iterable[float] | None = None,
-) -> float | None:
-    """The mean `list_distance` over lists of two or more, each shown `counts` times."""
-    total = shown = 0.0
-    for items, count in zip(lists, repeat(1.0) if counts is None else counts, strict=False):
-        if (distance := list_distance(items, categories, embeddings)) is not None:
-            total += count * distance
-            shown += count
-    return total / shown if shown else None

@@ -32,8 +32,6 @@ class Encoder:
 
     names: list[str]
     scaled: list[int]
-    # Whether a bare vector of the right length is its own encoding.
-    plain_vector = False
     # The impressions behind the model so far.
     learnt = 0.0
 
@@ -231,6 +229,7 @@ class Inferred(Encoder):
         return self._columns[name]
 
     def _note_vector(self) -> None:
+        """Note whether a bare vector of the right length is its own encoding."""
         places = [f"{VECTOR}[{place}]" for place in range(len(self.names))]
         self.plain_vector = self.names == places and not any(self._origins)
 

@@ -47,18 +47,26 @@ class ContextualEngine:
 
     @cached_property
     def incremental(self) -> IncrementalUpdater:
-        return IncrementalUpdater(self.policy, self.posterior, self.settle)
+        return IncrementalUpdater(self.policy, self.posterior)
 
     def forget_fit(self) -> None:
         self.__dict__.pop("posterior", None)
         self.__dict__.pop("incremental", None)
 
+    def learn(self, arms: Sequence[str] | Ints, rewards: Any, contexts: Any) -> bool:
+        """Learn without a full fit if that is possible, and say whether it was."""
+        updater = self.incremental
+        if (learnt := updater.learn(arms, rewards, contexts)) and updater.filled >= updater.room:
+            self.settle()
+        return learnt
+
     def settle(self) -> None:
-        """Add the rows that were learnt quickly to the sums."""
-        if "incremental" in self.__dict__ and len(pending := self.incremental.drain()):
-            arm, reward = pending[:, 0].astype(np.int64), pending[:, 1]
+        """Add the rows that were learnt incrementally to the sums, so that a full fit follows."""
+        if "incremental" in self.__dict__ and self.incremental.pending:
+            arm, reward, x = map(np.concatenate, zip(*self.incremental.pending, strict=True))
+            self.incremental.pending.clear()
             rows = FeedbackRows(np.array([np.ones(len(arm)), reward, reward**2]), None, None)
-            self._add(arm, rows, pending[:, 2:].copy(), np.arange(len(arm)), None, 0.0)
+            self._add(arm, rows, x, np.arange(len(arm)), None, 0.0)
             self.policy.changed()
 
     def shortlist(self, u: Floats, pool: Pool, free: Mask) -> Shortlist:

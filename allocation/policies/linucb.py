@@ -72,18 +72,14 @@ class LinUcb(Learner):
         return super().needs_history or "unit_ctr" in self._kinds
 
     def choose(self, context: Context = None) -> Choice:
-        if self.engine is None:
-            return super().choose()
-        if self._is_plain and "time_of_day" not in self._kinds:
-            return self.engine.incremental.choose(context)
-        return self._choose_by_slate(context)
+        return super().choose() if self.engine is None else self._choose_by_slate(context)
 
     def probabilities(
         self, contexts: Sequence[Context] | Floats | None = None, *, now: float | None = None
     ) -> Floats:
         if self.engine is None or contexts is None:
             return super().probabilities(contexts, now=now)
-        if self._is_plain and "time_of_day" not in self._kinds:
+        if self._is_plain:
             live = self.engine.incremental.weights(contexts)
         else:
             live = np.array([self._first_slot(context, now) for context in contexts])
@@ -109,6 +105,7 @@ class LinUcb(Learner):
             and live.attributes.pinned is None
             and live.attributes.expires_at is None
             and not self.settings.get("by_category")
+            and "time_of_day" not in self._kinds
             and (new is None or not new.any())
         )
 
@@ -120,8 +117,7 @@ class LinUcb(Learner):
         *,
         at: ArrayLike | None = None,
     ) -> None:
-        engine = self.engine
-        if not (engine and at is None and engine.incremental.learn(arms, rewards, contexts)):
+        if not (self.engine and at is None and self.engine.learn(arms, rewards, contexts)):
             super().learn(arms, rewards, contexts, at=at)
 
     def update(

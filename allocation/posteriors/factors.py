@@ -65,7 +65,7 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> FactorFit:
         exposure = np.where(waiting[period], 0.0, shown) if not waiting.all() else shown
         return FactorFit(exposure, exposure, sums[1], np.ones(positions))
 
-    click = unit * level
+    click, deviation = unit * level, np.sqrt(unit) * (offset / 100 or level)
     period_prior = np.where(waiting, WAITING_PRIOR, CLOSED_PRIOR) * click
     period_prior = period_prior * (np.bincount(period, shown) / total + 1e-12)
     period_reward = np.bincount(period, reward) + period_prior
@@ -92,14 +92,10 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> FactorFit:
         credit = reward - cell_rate * (exposure - evidence)
         strength = np.bincount(arm, evidence, arms) + old_evidence + unit
         step = (np.bincount(arm, credit, arms) + old_credit + click) / strength - rate
-        if (np.abs(step) * np.sqrt(strength)).max() < 0.02 * np.sqrt(unit) * _noise(level, offset):
+        if (np.abs(step) * np.sqrt(strength)).max() < 0.02 * deviation:
             break
         rate = np.maximum(rate + step, rate / 4)
     return FactorFit(exposure, evidence, credit - offset * evidence, position_factor)
-
-
-def _noise(level: float, offset: float) -> float:
-    return offset / 100 or level
 
 
 def _level(

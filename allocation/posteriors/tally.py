@@ -112,7 +112,8 @@ class RewardTally:
             sums = rows.sums
             if relevance is not None:
                 sums = np.vstack([sums[0] * relevance, sums[1:]])
-            before, self._earlier = self._earlier or self._snapshot(), None
+            own = None if self.clock is None else CellSnapshot(self.recent, self.clock)
+            before, self._earlier = self._earlier or own, None
             now = self._advance(rows, now)
             self._add_timed(arm, rows._replace(sums=sums), now, wait)
             if before and wait:
@@ -120,15 +121,12 @@ class RewardTally:
             self._refit(now, wait)
         self.lifetime += totals(arm, rows.sums, self.lifetime.shape[1])
 
-    def _snapshot(self) -> CellSnapshot | None:
-        return None if self.clock is None else CellSnapshot(self.recent, self.clock)
-
     def _advance(self, rows: FeedbackRows, now: float | None) -> float:
         if now is None:
-            known = rows.at is not None and len(rows.at)
-            now = float(rows.at.max()) if rows.at is not None and known else self.clock
-            if now is None or (rows.at is None and self.forgets):
-                now = time.time() if rows.at is None and self.forgets else 0.0
+            if rows.at is None:
+                now = time.time() if self.forgets else self.clock or 0.0
+            else:
+                now = float(rows.at.max()) if len(rows.at) else self.clock or 0.0
         if self.clock is None:
             self.clock = now
             shown = np.flatnonzero(self.lifetime.any(axis=0))
@@ -188,7 +186,7 @@ class RewardTally:
         self._close_periods(start, cells.sums[0] * (second >= self.closed_until), now - wait)
         closed = (start < self.closed_until) | (second < self.closed_until)
         if closed.any():
-            second = np.where(second < start, second, start)[closed]
+            second = np.minimum(second, start)[closed]
             self.period_starts[0] = min(self.period_starts[0], second.min())
             place = self.period_starts.searchsorted(second, "right") - 1
             start[closed] = self.period_starts[place]

@@ -12,9 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from allocation.base.feedback import MAX_REWARD
 from allocation.base.types import Floats, Floats32, Ints
-from allocation.features.encoding import MAX_VALUE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,14 +27,6 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Nowhere to keep the cache, as in a read-only container.
         return cast(Function, numba.njit(**options)(function))
-
-
-@compiled
-def all_within(values: Floats, limit: float) -> bool:
-    for value in values:  # noqa: SIM110
-        if not abs(value) <= limit:
-            return False
-    return True
 
 
 @compiled
@@ -123,7 +113,7 @@ def along_lines(u: Floats, lines: Floats, alpha: float) -> Floats:
 
 
 @compiled
-def observe(u: Floats, m: int, reward: float, theta: Floats, root: Floats32) -> None:
+def _observe_row(u: Floats, m: int, reward: float, theta: Floats, root: Floats32) -> None:
     """Fold a row into model m by Carlson's square-root filter, which keeps S triangular."""
     size, models = theta.shape
     f, keep, cross = np.zeros((3, size))
@@ -148,10 +138,10 @@ def observe(u: Floats, m: int, reward: float, theta: Floats, root: Floats32) -> 
 
 
 @compiled
-def observe_all(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Floats32) -> None:
+def observe(u: Floats, model: Ints, reward: Floats, theta: Floats, root: Floats32) -> None:
     for row in range(len(u)):
         if model[row] >= 0:
-            observe(u[row], model[row], reward[row], theta, root)
+            _observe_row(u[row], model[row], reward[row], theta, root)
 
 
 @compiled
@@ -167,57 +157,3 @@ def greedy_weights(bound: Floats, explore: float) -> Floats:
             if bound[row, k] == top:
                 out[row, k] += (1 - explore) / ties
     return out
-
-
-@compiled
-def draw(weights: Floats, chance: float) -> tuple[int, float]:
-    """The place that `chance`, from [0, 1), falls on in the first row, and its weight."""
-    last = 0
-    for place, weight in enumerate(weights[0]):
-        if weight > 0:
-            last, chance = place, chance - weight
-            if chance < 0:
-                break
-    return last, min(weights[0, last], 1.0)
-
-
-@compiled
-def choose_straight(
-    x: Floats,
-    frame: Floats,
-    blank_is_mean: bool,
-    theta: Floats,
-    root: Floats32,
-    alpha: float,
-    explore: float,
-    chance: float,
-) -> tuple[int, float]:
-    """A whole choice among models without curves; place −1 if `x` is no plain row of numbers."""
-    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE):
-        return -1, 0.0
-    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
-    return draw(greedy_weights(upper_bounds(u, theta, root, alpha)[0], explore), chance)
-
-
-@compiled
-def learn_straight(
-    x: Floats,
-    m: int,
-    reward: float,
-    frame: Floats,
-    blank_is_mean: bool,
-    theta: Floats,
-    root: Floats32,
-    kept: Floats,
-    row: int,
-    arm: int,
-) -> bool:
-    """Likewise a whole update, which also fills a row of `kept` with the arm, reward and `x`."""
-    if len(x) != frame.shape[1] or not all_within(x, MAX_VALUE) or not abs(reward) <= MAX_REWARD:
-        return False
-    kept[row, 0], kept[row, 1] = arm, reward
-    for j in range(len(x)):
-        kept[row, j + 2] = x[j]
-    u = standardise(x.copy().reshape(1, -1), frame, 0, blank_is_mean)
-    observe(u[0], m, reward, theta, root)
-    return True

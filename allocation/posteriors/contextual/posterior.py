@@ -17,7 +17,6 @@ from allocation.selection.arms import UNKNOWN, ArmTable, Pool
 # Before there is evidence: the variance, as a share of the mean reward's square, that arms differ
 # by overall, along straight lines through the context, and along curves.
 GUESSES = np.array([1.0, 1.0, 8.0])
-AUTO_ALPHA = 1.0
 
 
 class ContextualPosterior:
@@ -44,7 +43,7 @@ class ContextualPosterior:
         self.strength = float(ridge[0])
         self._fit(ridge, prior)
         alpha = model.settings.get("alpha")
-        self.alpha = float(AUTO_ALPHA * math.sqrt(self.fit.noise) if alpha is None else alpha)
+        self.alpha = float(math.sqrt(self.fit.noise) if alpha is None else alpha)
 
     def _fit(self, ridge: Floats, prior: Prior) -> None:
         owners, sums = self.model.own.owners, self.model.own.moments.sums()
@@ -66,7 +65,6 @@ class ContextualPosterior:
         self.fit = fit_models(
             target, gram, sums.reward_sq, start, ridge, prior, self.whole.variance
         )
-        self.theta, self.root = self.fit.theta, self.fit.root
 
     def _shared_lines(self, arms: Sequence[Arm]) -> Floats:
         """What the shared model expects in the mean context, then its slopes."""
@@ -112,8 +110,8 @@ class ContextualPosterior:
         """Upper bounds and their widths before α: a row per context, a column per place."""
         rows = pool.rows[places]
         models = self.models[rows]
-        if len(self.theta[0]):
-            bound, width = compiled.upper_bounds(u, self.theta, self.root, self.alpha)
+        if len(self.fit.theta[0]):
+            bound, width = compiled.upper_bounds(u, self.fit.theta, self.fit.root, self.alpha)
             bound, width = bound.take(models, 1), width.take(models, 1)
         else:
             bound, width = np.zeros((2, len(u), len(rows)))
@@ -143,7 +141,7 @@ class ContextualPosterior:
         """Every arm's expected reward in each context."""
         u, others = self.encode(contexts), np.flatnonzero(self.models[:-1] == NEW)
         means = np.empty((len(u), len(self.table)))
-        means[:, self.model.own.owners] = u @ self.theta
+        means[:, self.model.own.owners] = u @ self.fit.theta
         means[:, others] = compiled.along_lines(u, self.lines(others), 0.0)
         if self.lift is not None:
             means += self.lift[:-1]
@@ -154,8 +152,8 @@ class ContextualPosterior:
         models = self.models[rows]
         here, usual = np.empty((2, len(rows)))
         own = models != NEW
-        here[own] = (u @ self.theta)[context[own], models[own]]
-        usual[own] = (self.typical @ self.theta)[models[own]]
+        here[own] = (u @ self.fit.theta)[context[own], models[own]]
+        usual[own] = (self.typical @ self.fit.theta)[models[own]]
         lines = self.lines(rows[~own])[:, :-1]
         here[~own] = np.einsum("ij,ij->i", lines, u[context[~own], : lines.shape[1]])
         usual[~own] = lines[:, 0]

@@ -1,6 +1,6 @@
 from pytest import approx
 
-from allocation.base.diversity import coverage, entropy, gini, ilad
+from allocation.base.diversity import coverage, entropy, gini, list_distance
 
 
 def test_coverage_counts_live_items_and_can_be_read_at_less_traffic():
@@ -16,11 +16,11 @@ def test_an_item_splits_its_impressions_among_its_categories_or_is_its_own():
     assert entropy([2, 2], [["x", "y"], []]) == approx(1.5)
 
 
-def test_ilad_uses_embeddings_where_all_items_have_them():
+def test_the_distance_in_a_list_uses_embeddings_where_all_items_have_them():
     categories = {"a": ["x", "y"], "b": ["x"]}
-    assert ilad([["a", "b"]], categories) == approx(0.5)
-    assert ilad([["a", "b"]], categories, {"a": [1, 0], "b": [0, 2]}) == approx(1)
+    assert list_distance(["a", "b"], categories) == approx(0.5)
+    assert list_distance(["a", "b"], categories, {"a": [1, 0], "b": [0, 2]}) == approx(1)
 
 
 def test_nothing_shown_gives_no_figure():
-    assert [coverage([0]), gini([0]), entropy([0], [[]]), ilad([["a"]], {})] == [None] * 4
+    assert [coverage([0]), gini([0]), entropy([0], [[]]), list_distance(["a"], {})] == [None] * 4
