@@ -36,7 +36,7 @@ def coverage(impressions: ArrayLike, at: int | None = None) -> float | None:
 
 
 def gini(impressions: ArrayLike) -> float | None:
-    """0 when all items are shown equally, and nearly 1 when one takes everything."""
+    """The Gini index: 0 if all items are shown equally, nearly 1 if one takes everything."""
     counts = np.sort(np.asarray(impressions, np.float64))
     if counts.sum() <= 0:
         return None
@@ -45,7 +45,7 @@ def gini(impressions: ArrayLike) -> float | None:
 
 
 def entropy(impressions: ArrayLike, categories: Sequence[Collection[str]]) -> float | None:
-    """Bits over categories. An item splits its impressions among its own; with none, it is one."""
+    """Entropy over categories, in bits. An item is split among its own, or is one by itself."""
     shares: dict[str | int, float] = defaultdict(float)
     counts = np.asarray(impressions, np.float64).tolist()
     for item, (count, names) in enumerate(zip(counts, categories, strict=True)):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class MissingExtra(RuntimeError):
-    """Its text is meant for the person who asked for the feature."""
+    """An optional library is not installed. The message says how to install it."""
 
 
 def available(module: str) -> bool:
@@ -15,7 +15,7 @@ def available(module: str) -> bool:
 
 
 def check(module: str, feature: str, extra: str = "ml") -> None:
-    """Refuse early, in a process that should not pay for the import."""
+    """Raise `MissingExtra` if `module` is not installed, without the cost of importing it."""
     package = module.partition(".")[0]
     if not available(package):
         raise MissingExtra(

@@ -20,7 +20,7 @@ def unit_vectors(vectors: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[A
 
 
 def rotation(source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-    """The turn that takes `source`'s rows nearest to `target`'s (orthogonal Procrustes).
+    """The rotation that takes `source`'s rows nearest to `target`'s (orthogonal Procrustes).
 
     SciPy's own needs both to have as many columns.
     """
@@ -30,7 +30,7 @@ def rotation(source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
 
 
 def jaccard(first: Collection[str], second: Collection[str]) -> float:
-    """An item with no category is like no other."""
+    """The share of their categories that two items have in common, or 0 if they have none."""
     shared = len(set(first).intersection(second))
     return shared / len({*first, *second}) if shared else 0.0
 

@@ -71,12 +71,12 @@ class Seen(msgspec.Struct):
 
 
 class Feedback(NamedTuple):
-    """Additive differences, one row per arm and showing, or aggregates of such rows.
+    """What a policy learns from: changes to its sums, a row per arm shown or per group of those.
 
     A decision arrives as `impressions=1, reward=0` and its click, however late, as
     `impressions=0, reward=1` with the same `at`, `position` and context. Negatives undo rows.
     `arms` holds keys, or is an integer array of places in `Policy.keys`. `at` is the time of the
-    showing in epoch seconds and `position` counts from 1. A number stands for a whole column.
+    impression in epoch seconds and `position` counts from 1. A number stands for a whole column.
     """
 
     arms: Sequence[str] | NDArray[Any]

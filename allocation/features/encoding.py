@@ -28,7 +28,7 @@ Entries = list[tuple[int, float]]
 
 
 class Encoder:
-    """`names` are the columns; `scaled` those whose scale was declared, and so is not learnt."""
+    """Encodes records as the columns `names`. Those in `scaled` have a declared scale."""
 
     names: list[str]
     scaled: list[int]
@@ -39,7 +39,7 @@ class Encoder:
         raise NotImplementedError
 
     def identities(self) -> list[str]:
-        """Equal for two encoders' columns exactly when they hold the same numbers."""
+        """A text for each column, equal between encoders exactly when it holds the same numbers."""
         raise NotImplementedError
 
     def state(self) -> Any:
@@ -64,6 +64,8 @@ class Encoder:
 
 
 class Declared(Encoder):
+    """Encodes the fields that a schema lists."""
+
     def __init__(self, features: Sequence[AnyFeature]) -> None:
         self.names, self.scaled = [], []
         self._parts: list[tuple[AnyFeature, int, dict[str, int]]] = []
@@ -99,7 +101,7 @@ def _is_plain(feature: AnyFeature) -> bool:
 def _declared_entries(
     feature: AnyFeature, places: dict[str, int], record: Mapping[str, Any]
 ) -> Entries:
-    """A field that is missing, or of the wrong type, sets no column."""
+    """A feature's columns and values. A field that is missing or of the wrong type sets none."""
     match feature:
         case schema.OneHot():
             texts = _texts(_find(record, feature.field))
@@ -129,7 +131,7 @@ def _declared_entries(
 
 
 class Inferred(Encoder):
-    """Numbers count as they are. A text's early values get a column each; later ones are hashed."""
+    """Encodes with no schema: numbers as they are, and texts one-hot at first, then hashed."""
 
     def __init__(self, limit: int, values_per_field: int, state: Any = None) -> None:
         self.limit, self.values_per_field = limit, values_per_field
@@ -235,7 +237,7 @@ class Inferred(Encoder):
 
 
 def as_record(context: object) -> Mapping[str, Any]:
-    """A bare vector is the field `x`."""
+    """A context as a mapping, in which a bare vector is the field `x`."""
     if context is None:
         return {}
     if isinstance(context, dict | Mapping):

@@ -73,7 +73,7 @@ AnyFeature = (
 
 
 class Schema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A side that is left out is inferred from the data."""
+    """The features of contexts and of arms. A side that is left out is inferred from the data."""
 
     context: list[AnyFeature] | None = None
     arm: list[AnyFeature] | None = None

@@ -1,4 +1,4 @@
-"""Runs a contextual model for its policy: scoring, and learning in batches or row by row."""
+"""Runs a contextual model for its policy: scores arms, learns feedback and describes the fit."""
 
 import time
 from collections.abc import Sequence
@@ -89,6 +89,7 @@ class ContextualEngine:
         now: float | None,
         wait: float,
     ) -> None:
+        """Learn checked feedback, with a full fit to follow."""
         contexts, context = distinct(contexts, len(arm))
         self.model.encoder.learnt = self.model.ranges.count
         self._add(arm, rows, self.model.encoder.encode(contexts, grow=True), context, now, wait)

@@ -1,1 +1,1 @@
-"""What is believed of each arm's reward, from its feedback."""
+"""Estimates of each arm's reward, and of their uncertainty, from its feedback."""

@@ -10,7 +10,7 @@ _ARM_BITS, _POSITION_BITS = 24, 6
 
 
 class Cells(NamedTuple):
-    """`key` is sorted, so cells run from the oldest to the newest; `sums` has a column per cell."""
+    """A column of `sums` for each cell. `key` is sorted, so cells run from oldest to newest."""
 
     key: Ints
     sums: Floats

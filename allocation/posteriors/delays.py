@@ -37,10 +37,10 @@ class CellSnapshot(NamedTuple):
 
 
 class Delays:
-    """`sums` has a row for each of `arms` and a column for each bin of age, in three layers.
+    """How rewards have grown with age, as `sums` with a row per arm and a column per bin of age.
 
-    They are the reward that impressions held on entering the bin, the reward that they gained in
-    it, and the reward that came or went with impressions, which blurs that gain.
+    Its three layers are the reward that impressions held on entering the bin, the reward that they
+    gained in it, and the reward that came or went with impressions, which blurs that gain.
     """
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:

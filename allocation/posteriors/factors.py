@@ -4,6 +4,9 @@ The model is reward = impressions × arm's rate × period's factor × position's
 whose clicks are still to come gets a low factor, as does a quiet night, so neither counts against
 the arms that happened to be shown in it. Where arms differ in delay, the caller has already scaled
 the impressions: see `delays`.
+
+It is a Poisson regression, fitted by iterative proportional fitting. In turn, each factor becomes
+the reward seen over the reward that the others predict, with a prior added to both.
 """
 
 from typing import Any, NamedTuple
@@ -29,7 +32,11 @@ class Layout(NamedTuple):
 
 
 class FactorFit(NamedTuple):
-    """Per cell: impressions at the standard level, and the evidence that they amount to."""
+    """Each cell's corrected sums, and each position's factor.
+
+    `exposure` is impressions × both factors, and `evidence` the part of it that can be compared
+    with other arms. `credit` is the reward that goes with that part.
+    """
 
     exposure: Floats
     evidence: Floats
@@ -65,6 +72,7 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> FactorFit:
         exposure = np.where(waiting[period], 0.0, shown) if not waiting.all() else shown
         return FactorFit(exposure, exposure, sums[1], np.ones(positions))
 
+    # `unit` impressions earn `click`, the measure of the priors. `deviation` is one impression's.
     click, deviation = unit * level, np.sqrt(unit) * (offset / 100 or level)
     period_prior = np.where(waiting, WAITING_PRIOR, CLOSED_PRIOR) * click
     period_prior = period_prior * (np.bincount(period, shown) / total + 1e-12)
@@ -89,9 +97,12 @@ def fit_factors(layout: Layout, sums: Floats, settled: Floats) -> FactorFit:
             position_factor /= position_factor[top]
             weight = np.minimum(weight, by_position.weight(expected, position_total))
         evidence = exposure * weight
+        # The discounted exposure takes away its expected reward. So the discount leaves the rate's
+        # estimate where it was, and only makes it less certain.
         credit = reward - cell_rate * (exposure - evidence)
         strength = np.bincount(arm, evidence, arms) + old_evidence + unit
         step = (np.bincount(arm, credit, arms) + old_credit + click) / strength - rate
+        # Stop once no rate would move by a fiftieth of its standard error.
         if (np.abs(step) * np.sqrt(strength)).max() < 0.02 * deviation:
             break
         rate = np.maximum(rate + step, rate / 4)
@@ -111,7 +122,11 @@ def _level(
 
 
 class _Overlap:
-    """An arm that has a period or a position to itself learns little there about the others."""
+    """Discounts an arm where it had most of a period or a position to itself.
+
+    That group's factor is fitted mostly to the arm's own rewards, so they say little of its rate.
+    The weight is 1 up to half of the group's expected reward, and falls to 0 at all of it.
+    """
 
     def __init__(self, group: Ints, arm: Ints) -> None:
         pairs, self.pair = np.unique(group << 32 | arm, return_inverse=True)

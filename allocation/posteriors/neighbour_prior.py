@@ -1,4 +1,4 @@
-"""The prior of an arm with little feedback, from the arms most like it that have some."""
+"""A prior for an arm with little feedback, from its nearest well-known arms."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,10 @@ SETTLED = 10
 
 
 class NeighbourPrior:
-    """Anchors are the arms with the most feedback."""
+    """Predicts an arm's rate from the nearest anchors, which are the arms with the most feedback.
+
+    Each anchor's rate is weighted by its squared cosine, and by how well that rate is known.
+    """
 
     def __init__(self, posteriors: Posteriors, keys: Sequence[str], vectors_of: VectorsOf) -> None:
         self.posteriors, self.vectors_of = posteriors, vectors_of
@@ -44,7 +47,7 @@ class NeighbourPrior:
         return shift
 
     def _rates(self, keys: list[str]) -> Floats:
-        """Each one's neighbours' rate, or NaN if it has none."""
+        """The rate that each key's neighbours predict, or NaN if it has none."""
         if len(self.rates) > MAX_REMEMBERED:
             self.rates.clear()
         if lacking := [key for key in keys if key not in self.rates]:

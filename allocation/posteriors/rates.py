@@ -1,4 +1,4 @@
-"""Posteriors for arms, for categories and for arms not seen yet."""
+"""Posteriors of the reward rate, for arms, for categories and for arms not seen yet."""
 
 import math
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Posteriors(NamedTuple):
         return self.arms + self.categories + category
 
     def optimism(self) -> Floats:
-        """As in KL-UCB+: the smaller a row's share of all evidence, the more spreads it gets."""
+        """The bonus for uncertainty. As in KL-UCB+, it grows as a row's share of evidence falls."""
         known = self.evidence + self.strength
         total = max(self.evidence[: self.arms].sum() + min(self.arms, 8) * self.strength, 1.0)
         bonus: Floats = self.spread * np.sqrt(2 * np.log(np.maximum(total / known, 1.0)))
@@ -73,7 +73,7 @@ def overall(summary: ArmTotals) -> Overall:
 
 
 def fit_posteriors(summary: ArmTotals, table: ArmTable, prior_clicks: float) -> Posteriors:
-    """Each arm starts from its category's rate, which is worth `prior_clicks` clicks."""
+    """Shrink each arm's rate towards its category's, which is worth `prior_clicks` clicks."""
     whole = overall(summary)
     category, categories = table.category, len(table.categories) + 1
     evidence = np.maximum(summary.evidence, 0.0)

@@ -1,4 +1,14 @@
-"""What each arm has earned, corrected for period, position and delay, in bounded memory."""
+"""What each arm has earned, corrected for period, position and delay, in bounded memory.
+
+Arms are compared within periods (see `factors`), so feedback is kept by time. To bound the memory,
+it loses detail as it ages:
+
+    settled | settled_until | closed periods | closed_until | open periods | now
+
+- Open periods may still get rewards. They are a second wide at first, and widen with age.
+- Closed periods have fixed edges, `period_starts`, and enough impressions to compare arms in.
+- Settled feedback is no longer refitted. Only its corrected totals for each arm are kept.
+"""
 
 import math
 import time
@@ -13,14 +23,17 @@ from allocation.posteriors.delays import CellSnapshot, Delays
 from allocation.posteriors.factors import Layout, fit_factors
 
 MIN_PERIOD_IMPRESSIONS = 30
-# Beyond these, the oldest periods are reduced to their evidence about each arm.
+# Beyond these, the oldest periods are settled.
 MAX_CLOSED_PERIODS, MAX_CLOSED_CELLS, MAX_CELLS = 256, 20_000, 200_000
 WINDOW_SLICES = 8
 BEGINNING = -(2**33)
 
 
 class ArmTotals(NamedTuple):
-    """Per arm, after forgetting. `credit / evidence` is the corrected rate."""
+    """Each arm's sums, after forgetting. `credit / evidence` is its corrected rate.
+
+    `exposure`, `evidence` and `credit` are explained at `FactorFit`.
+    """
 
     shown: Floats
     reward: Floats
@@ -31,6 +44,8 @@ class ArmTotals(NamedTuple):
 
 
 class RewardTally:
+    """Sums feedback by arm, period and position. Its attributes' names are stored with a model."""
+
     def __init__(self, arms: int, window: float | None, half_life: float | None) -> None:
         self.window = window
         self.half_life = half_life
@@ -93,6 +108,7 @@ class RewardTally:
             self._refit(self.clock, self.delays.wait)
 
     def is_timed(self, rows: FeedbackRows) -> bool:
+        """Whether these rows need cells and a fit. If not, the lifetime sums are all there is."""
         placed = rows.at is not None or rows.position is not None
         return placed or self.forgets or self.clock is not None
 
@@ -104,7 +120,7 @@ class RewardTally:
         wait: float,
         relevance: Floats | None = None,
     ) -> None:
-        """Add feedback. A showing less than `wait` seconds old may still get its reward.
+        """Add feedback. An impression less than `wait` seconds old may still get its reward.
 
         An impression counts `relevance` times, if it went to more or less than a typical audience.
         """
@@ -122,6 +138,7 @@ class RewardTally:
         self.lifetime += totals(arm, rows.sums, self.lifetime.shape[1])
 
     def _advance(self, rows: FeedbackRows, now: float | None) -> float:
+        """Move the clock on, never back, and apply the half-life. Returns the new time."""
         if now is None:
             if rows.at is None:
                 now = time.time() if self.forgets else self.clock or 0.0
@@ -166,7 +183,7 @@ class RewardTally:
         self.settled = self.settled.plus(second - second % self._slice, 0, arm, summary)
 
     def _add_late(self, second: Ints, arm: Ints, sums: Floats) -> None:
-        """Rows of periods that were reduced count as that arm's rows did on average."""
+        """Add rows that fall in settled time, corrected as that arm's rows were on average."""
         old = ArmTotals(*self.settled.per_arm(self.lifetime.shape[1])[:, arm])
         known = (old.shown > 0) & (old.exposure > 0)
         factor = np.divide(old.exposure, old.shown, out=np.ones(len(arm)), where=known)
@@ -175,24 +192,32 @@ class RewardTally:
         self._settle(second, arm, np.vstack([sums, exposure, exposure * weight, sums[1] * weight]))
 
     def _group_in_periods(self, cells: Cells, now: float, wait: float) -> Cells:
-        """Waiting periods widen with age, as clicks thin out; closed ones merge until useful."""
+        """Move each cell to the start of its period, and add up the cells that then coincide."""
         second = cells.time
+        # A period doubles in width once it is four of the new widths old. Edges fall on powers of
+        # two, so periods only ever merge, and a late click finds the cell of its impression.
         widest = min(wait, self.window or wait, 2**14) / 16
         start = second
         for level in range(1, int(math.log2(max(widest, 1))) + 1):
             old = (int(now) >> level) - (second >> level) >= 4
             start = np.where(old, second >> level << level, start)
-        start = np.maximum(start, self.closed_until)
+        start = np.maximum(start, self.closed_until)  # Widening must not cross a closed edge.
         self._close_periods(start, cells.sums[0] * (second >= self.closed_until), now - wait)
         closed = (start < self.closed_until) | (second < self.closed_until)
         if closed.any():
             second = np.minimum(second, start)[closed]
+            # Each goes to the last period begun by its time. The first takes any older ones.
             self.period_starts[0] = min(self.period_starts[0], second.min())
             place = self.period_starts.searchsorted(second, "right") - 1
             start[closed] = self.period_starts[place]
         return Cells.of(start, cells.position, cells.arm, cells.sums)
 
     def _close_periods(self, start: Ints, shown: Floats, until: float) -> None:
+        """Join open periods, oldest first, into closed ones that end by `until`.
+
+        Each takes open periods until it has enough impressions. If the policy forgets, it also
+        stops at a sixteenth of the window or half-life, so that forgetting stays accurate.
+        """
         ticks, tick = np.unique(start, return_inverse=True)
         counts = np.bincount(tick, shown).cumsum()
         longest = (self.window or self.half_life or math.inf) / 16
@@ -208,6 +233,7 @@ class RewardTally:
         self.period_starts = np.append(self.period_starts, np.array(starts, np.int64))
 
     def _refit(self, now: float, wait: float) -> None:
+        """Fit the recent cells again, and add the settled totals to give the summary."""
         arms, cells = self.lifetime.shape[1], self.recent
         summary = self.settled.per_arm(arms)
         if cells.size:
@@ -227,6 +253,7 @@ class RewardTally:
         self._summary = summary
 
     def _reduce_oldest(self, second: Ints, fitted: Floats) -> None:
+        """Settle the oldest cells, with their `fitted` sums, if there are more than the limits."""
         until = self.settled_until
         closed = int(second.searchsorted(self.closed_until))
         if len(self.period_starts) > MAX_CLOSED_PERIODS:
@@ -265,7 +292,11 @@ class RewardTally:
 def _pool_thin_periods(
     period: Ints, shown: Floats, waiting: Mask, cells: Cells
 ) -> tuple[Ints, Ints, Mask]:
-    """Join neighbouring periods that hold too few impressions to compare arms in."""
+    """For one fit, join neighbouring periods with too few impressions to compare arms in.
+
+    Thin periods join until a running count passes the next multiple of the threshold. Returns
+    each cell's period and position, and which periods wait for rewards.
+    """
     counts = np.bincount(period, np.maximum(shown, 0.0))
     thin = counts < MIN_PERIOD_IMPRESSIONS / 3
     lap = (counts.cumsum() - counts) // (MIN_PERIOD_IMPRESSIONS / 3)

@@ -13,7 +13,7 @@ MAX_AUDIENCES, ARMS_SHOWN, MIN_CONTEXTS = 12, 3, 5
 def audiences(
     labels: Sequence[str], x: Floats, keys: Sequence[str], mean: Floats, weight: Floats
 ) -> list[dict[str, Any]]:
-    """The groups of contexts whose arms differ most from the rest's. All have a row per context."""
+    """The groups of contexts whose arms differ most from the rest's. Arrays go by context."""
     usual, found = weight.mean(axis=0), []
     for label, members in _groups(labels, x):
         if MIN_CONTEXTS <= members.sum() < len(x):

@@ -1,4 +1,4 @@
-"""What a model makes of the columns: a common scale, and curved features for `auto`."""
+"""The columns of a regression: a common scale for them, and kernel features for `auto`."""
 
 from functools import cached_property
 from typing import Any

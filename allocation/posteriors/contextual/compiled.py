@@ -1,4 +1,4 @@
-"""The inner loops. Each is a handful of NumPy calls, whose overhead would outweigh the work.
+"""The regressions' inner loops, compiled because NumPy's overhead would outweigh the work.
 
 `root[j, i * models + m]` is entry (i, j) of model m's lower triangular S, where SᵀS is the inverse
 of its ridge matrix. With the models innermost, one pass over long rows serves all of them, and

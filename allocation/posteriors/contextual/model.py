@@ -23,7 +23,7 @@ SHARED_PRIOR_CLICKS = 4.0
 
 
 class ContextBatch(NamedTuple):
-    """Row i showed `arm[i]` in the context `x[context[i]]`; `sums` is as in `add_moments`."""
+    """Encoded feedback. Row i showed `arm[i]` in `x[context[i]]`; see `add_moments` for `sums`."""
 
     arm: Ints
     x: Floats
@@ -46,7 +46,7 @@ class ContextualModel:
         self.trend = Trend(trends[0].half_life_seconds) if trends else None
         self.recent = np.zeros((0, 0))
         self.blank_seen = False
-        # As multiples of the first guesses.
+        # The learnt variances of the prior and of the residuals, as multiples of the first guesses.
         self.spreads, self.noise = np.ones(3), 1.0
         self._keep_columns(grown(0, len(self.encoder.names)))
 
@@ -85,7 +85,7 @@ class ContextualModel:
         summary: ArmTotals,
         now: float,
     ) -> None:
-        """`earlier` and `summary` are the tally's, before and after this batch."""
+        """Learn a batch. `earlier` and `summary` are the tally's, before and after it."""
         own, x = self.own, batch.x
         if x.shape[1] > own.linear:
             self._keep_columns(grown(own.linear, x.shape[1]))
@@ -122,7 +122,7 @@ class ContextualModel:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Under another schema, the columns that mean the same keep what they have learnt."""
+        """Load a `state`. Under another schema, columns that mean the same keep their sums."""
         schema = msgspec.convert(state["features"] or {}, Schema)
         self.ranges = Ranges(state["ranges"])
         self.own.restore(state["own"])

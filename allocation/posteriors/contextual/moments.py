@@ -35,7 +35,7 @@ def _places(columns: int) -> Ints:
 
 
 class Moments:
-    """One packed row per group, kept once for each slice of the window."""
+    """A packed row of sums for each group, such as an arm, and each slice of the window."""
 
     def __init__(self, window: float | None, half_life: float | None) -> None:
         self.window, self.half_life = window, half_life
@@ -85,7 +85,7 @@ class Moments:
         self.groups = len(sources)
 
     def keep_columns(self, sources: Ints) -> None:
-        """Likewise for the columns. A new one reads as 0 in all earlier rows."""
+        """Make column i what column `sources[i]` was. A NEW one reads as 0 in all earlier rows."""
         if np.array_equal(sources, np.arange(self.columns)):
             return
         old = np.pad(_places(self.columns), (0, 1), constant_values=NEW)

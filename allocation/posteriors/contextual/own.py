@@ -19,7 +19,10 @@ MAX_EARLY_ROWS = 50_000
 
 
 class OwnModels:
-    """Columns are a constant, the encoder's, then the landmarks'. Model i is arm `owners[i]`'s."""
+    """The arms' own regressions. Model i belongs to the arm `owners[i]`.
+
+    Columns are a constant, the encoder's, and then, if `curved`, the kernel features.
+    """
 
     def __init__(self, window: float | None, half_life: float | None, curved: bool) -> None:
         self.curved = curved
@@ -75,7 +78,7 @@ class OwnModels:
         self.owners = owners
 
     def add(self, model: Ints, x: Floats, context: Ints, at: Floats, sums: Floats) -> None:
-        """Row i belongs to `model[i]`, or to none, and was shown in the context `x[context[i]]`."""
+        """Add rows. Row i belongs to `model[i]`, or to none, and was shown in `x[context[i]]`."""
         full = self._full(x)
         for packed, rows, aged in self.moments.split(at, sums):
             add_moments(packed, model[rows], full, context[rows], aged)
@@ -87,7 +90,7 @@ class OwnModels:
         return np.column_stack([np.ones(len(x)), x, self.landmarks.features(x)])
 
     def place_landmarks(self, added: int, scale: Floats, count: int) -> None:
-        """Call after adding `added` contexts."""
+        """Place the landmarks afresh, if the contexts just `added` passed one of `PLACINGS`."""
         if not self.early:
             return
         seen = sum(len(batch[1]) for batch in self.early)
@@ -99,6 +102,7 @@ class OwnModels:
         self.reshape(np.arange(linear), 0)
         self.landmarks = Landmarks.among(x[:: seen // PLACINGS[-1] or 1], scale, count)
         self.moments.keep_columns(grown(1 + linear, 1 + linear + len(self.landmarks)))
+        # Replay the early rows for the new columns only. The linear ones already hold them.
         straight = packed_size(1 + linear)
         for model, x, context, at, sums in self.early:
             for packed, rows, aged in self.moments.split(at, sums):

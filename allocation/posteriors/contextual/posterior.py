@@ -1,4 +1,8 @@
-"""A fitted model, ready to score arms for contexts."""
+"""A fitted contextual model, ready to score arms.
+
+`x` is contexts as encoded, and `u` the same standardised, with a constant and any kernel features.
+A line is an arm's intercept and slopes over `u`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +24,7 @@ GUESSES = np.array([1.0, 1.0, 8.0])
 
 
 class ContextualPosterior:
-    """An arm with no model of its own is scored by the shared one and its own rate."""
+    """Scores an arm by its own regression, or else by the shared one and its own rate."""
 
     def __init__(self, model: ContextualModel, table: ArmTable, summary: ArmTotals) -> None:
         self.model, self.table, self.summary = model, table, summary
@@ -89,7 +93,7 @@ class ContextualPosterior:
         return lines
 
     def lines(self, rows: Ints) -> Floats:
-        """Worked out only for the arms asked about, which may be few of very many."""
+        """These arms' lines. They are computed on demand, as there may be very many arms."""
         if not (have := self._have_lines[rows]).all():
             lacking = np.unique(rows[~have])
             arms = [self.table.arms[row] if row >= 0 else Arm("") for row in lacking.tolist()]
@@ -126,7 +130,7 @@ class ContextualPosterior:
         return bound, width
 
     def _as_offered(self, lines: Floats, pool: Pool, places: Ints) -> None:
-        """A request may describe an arm that the model has not been told of yet."""
+        """Redo the lines of arms whose features in the request are new to the model."""
         arms, rows = [pool.arm(place) for place in places.tolist()], pool.rows[places]
         stored = self.table.arms
         changed = [

@@ -14,7 +14,7 @@ GUESS_WEIGHT = 10.0
 
 
 class Prior(NamedTuple):
-    """Each column's block and its share of that block's variance, and each block's guess."""
+    """The ridge prior: each column's block and share of its variance, and each block's guess."""
 
     block: Ints
     share: Floats
@@ -22,7 +22,7 @@ class Prior(NamedTuple):
 
 
 class RidgeFit(NamedTuple):
-    """`theta` and `root` are laid out as `compiled` says. `noise` is the residual variance."""
+    """The coefficients and inverse roots, laid out for `compiled`, and the residual variance."""
 
     theta: Floats
     root: Floats32

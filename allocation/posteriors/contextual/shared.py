@@ -20,7 +20,7 @@ COMMON_CAUTION = 100.0
 
 
 class SharedModel:
-    """`weights` maps an arm's raw columns to coefficients for the context's, constants first."""
+    """Predicts an arm's coefficients from its features, by the matrix `weights`."""
 
     def __init__(self, encoder: Encoder, window: float | None, half_life: float | None) -> None:
         self.encoder = encoder
@@ -34,13 +34,13 @@ class SharedModel:
         return np.insert(self.encoder.encode(records, grow), 0, 1.0, axis=1)
 
     def coefficients(self, z: Floats) -> Floats:
-        """Values beyond any seen count as the extremes do."""
+        """Each arm's coefficients, constant first. Features beyond any seen count as extremes."""
         known = self.ranges.table.shape[1]
         frame = np.array([*self.ranges.table[:2], np.zeros(known), np.ones(known)])
         return standardise(z[:, 1 : known + 1].copy(), frame, 0, False) @ self.weights
 
     def add(self, z: Floats, arm: Ints, x: Floats, context: Ints, at: Floats, sums: Floats) -> None:
-        """Row i showed the arm `z[arm[i]]` in the context `x[context[i]]`."""
+        """Add rows. Row i showed the arm `z[arm[i]]` in the context `x[context[i]]`."""
         moments, size = self.moments, z.shape[1]
         columns = max(min(x.shape[1], MAX_PRODUCTS // size), 1)
         moments.keep_columns(grown(moments.columns, columns))
@@ -59,8 +59,9 @@ class SharedModel:
     def fit(
         self, frame: Floats, variance: float, level: float, ridge: float, exposure: float
     ) -> None:
-        """`frame` and `variance` are the context's; `ridge` is that of a whole kind of effect.
+        """Solve the ridge regression on standardised columns, and give `weights` for raw ones.
 
+        `frame` and `variance` are the context's, and `ridge` that of a whole kind of effect.
         `exposure` is what an impression has counted for on average, given when and where it was.
         """
         size, columns = self.ranges.table.shape[1] + 1, self.moments.columns
@@ -70,6 +71,7 @@ class SharedModel:
         target, gram = standard(sums, mean, scale)
         if gram[0, 0, 0] > 1e-9:
             gram *= min(max(exposure * sums.shown[0] / gram[0, 0, 0], 0.0), 100.0)
+        # The sums are kept for each pair of arm columns. Unfold them into one Gram matrix.
         pair = np.zeros((size, size), np.int64)
         pair[np.tril_indices(size)] = np.arange(len(gram))
         pair = np.maximum(pair, pair.T)

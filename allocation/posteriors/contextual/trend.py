@@ -10,7 +10,7 @@ PRIOR_CLICKS = 10.0
 
 
 class Trend:
-    """`sums` holds each arm's recent impressions, expected reward and reward."""
+    """Each arm's recent impressions, expected reward and reward, as `sums` that fade."""
 
     def __init__(self, half_life: float) -> None:
         self.half_life = half_life
@@ -28,7 +28,7 @@ class Trend:
         self.sums += totals(arm, aged, self.sums.shape[1])
 
     def lift(self, impressions_per_click: float) -> Floats:
-        """Per arm, then 0 for unknown arms. What all arms share is no lift."""
+        """Each arm's surplus rate beyond what all arms share, and last 0 for unknown arms."""
         shown, surprise = self.sums[0].clip(0), self.sums[2] - self.sums[1]
         surprise = surprise - shown * surprise.sum() / max(shown.sum(), 1e-9)
         return np.append(surprise / (shown + PRIOR_CLICKS * impressions_per_click), 0.0)
