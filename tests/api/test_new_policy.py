@@ -26,8 +26,8 @@ class BayesUcb(Learner):
     )
     rule = rules.highest
 
-    def _score(self, beliefs):
-        return beliefs.location + self.settings["c"] * beliefs.spread, beliefs.spread
+    def _score(self, posteriors):
+        return posteriors.location + self.settings["c"] * posteriors.spread, posteriors.spread
 
 
 @pytest.fixture(autouse=True)
