@@ -25,7 +25,7 @@ class Item(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Corpus:
-    """Sequence `s` is `clicks[starts[s]:starts[s + 1]]`, as places in `items`."""
+    """Items, and clicks as their rows. Sequence `s` is `clicks[starts[s]:starts[s + 1]]`."""
 
     items: list[Item]
     clicks: Rows
@@ -39,7 +39,7 @@ class Corpus:
         items: Iterable[Item] = (),
         times: Iterable[Sequence[float]] | None = None,
     ) -> "Corpus":
-        """Sequences hold keys, oldest first. `times` has their shape, in epoch seconds."""
+        """From sequences of keys, oldest first. `times` has their shape, in epoch seconds."""
         known = {item.key: item for item in items}
         rows = {key: row for row, key in enumerate(known)}
         clicks, starts = array("i"), array("q", [0])

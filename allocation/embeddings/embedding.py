@@ -25,7 +25,7 @@ Found = tuple[list[str], Floats32]
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """`vectors` say which items are alike. What comes next is `targets @ query + bias`.
+    """Finds similar items, by `vectors`, and likely next clicks, by `targets @ query + bias`.
 
     The two differ because likeness ignores popularity and direction: by cosine alone, the next
     click is found far less often than by listing the most popular items. An embedding that was not
@@ -47,7 +47,7 @@ class Embedding:
         settings: Settings | None = None,
         progress: Progress | None = None,
     ) -> "Embedding":
-        """A team's own vectors. Of the settings, only `metric`, `index` and `seed` apply."""
+        """Index a team's own vectors. Of the settings, only `metric`, `index` and `seed` apply."""
         chosen, table = check_settings(settings or {}), Keys.build(keys)
         if (given := len(vectors)) != len(table):  # type: ignore[arg-type]
             raise PolicyError("vectors", f"There are {len(table)} keys but {given} vectors.")
@@ -85,7 +85,7 @@ class Embedding:
         return self.next_index is not self.index
 
     def vectors_of(self, keys: Sequence[str]) -> Floats32:
-        """Zeros for a key that is unknown."""
+        """Each key's vector, or zeros if it is unknown."""
         rows = self.keys.rows(keys)
         return np.where(rows[:, None] >= 0, self.vectors[rows], np.float32(0))
 
@@ -150,7 +150,7 @@ class Embedding:
         return np.broadcast_to(np.float32(0), len(self.keys))
 
     def _extended(self, query: ArrayLike) -> ArrayLike:
-        """The bias is the index's last column, so the query gains a 1."""
+        """The query with a 1 appended, to meet the bias in the index's last column."""
         if not self.predicts:
             return query
         return np.concatenate([as_vector(query, self.dimensions), np.ones(1, np.float32)])
@@ -166,7 +166,7 @@ class Embedding:
 
 
 def pool(queries: Floats32, newest_first: NDArray[Any]) -> Floats32:
-    """Between a sum and a mean: the longer a history, the more it outweighs popularity."""
+    """Pool clicks into a unit's vector, where a longer history counts more against popularity."""
     weights = RECENCY[: len(newest_first)]
     pooled: Floats32 = weights @ queries[newest_first] / np.sqrt(weights.sum())
     return pooled

@@ -10,7 +10,7 @@ PARTNERS = 4
 
 
 def click_graph(corpus: Corpus) -> sparse.csr_array:
-    """Edges run both ways, so that no walk meets a dead end."""
+    """Links items clicked in succession, both ways, so that no walk meets a dead end."""
     moves = corpus.moves()
     before, after = corpus.clicks[moves], corpus.clicks[moves + 1]
     return _edges(before, after, np.ones(len(moves)), len(corpus.items))

@@ -22,7 +22,7 @@ def learn(training: TrainingInputs) -> LearnedTables:
 
 
 def walked(training: TrainingInputs) -> tuple[TrainingInputs, Corpus, int]:
-    """The rest of the training, the walks as sequences, and the passes to make over them."""
+    """Walk the graph. Returns the inputs for the next step, the walks, and how many epochs."""
     settings, rng = training.settings, training.rng
     graph = click_graph(training.corpus)
     if settings.attribute_edges:

@@ -62,7 +62,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 @dataclass(frozen=True)
 class MethodInfo:
-    """`settings` are the fields that it reads, and `needs` is a module of the `ml` extra."""
+    """A method on offer, with the `settings` that it reads and any module that it `needs`."""
 
     label: str
     description: str
@@ -108,7 +108,7 @@ METHODS = {
 
 
 def check_settings(given: Mapping[str, Any] | Settings) -> Settings:
-    """msgspec checks limits only when it converts, so a struct made by hand comes here too."""
+    """Valid settings, or `PolicyError`. A struct is checked too, as making one checks nothing."""
     values = msgspec.structs.asdict(given) if isinstance(given, Settings) else given
     try:
         return msgspec.convert(values, Settings)

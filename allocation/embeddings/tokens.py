@@ -29,7 +29,7 @@ _RUNS = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_MARKS}])+)")
 
 
 def words(title: str) -> Iterator[str]:
-    """Chinese and its like give characters and pairs of them, which needs no dictionary."""
+    """A title's words. Scripts without spaces give characters and pairs, with no dictionary."""
     for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", title).casefold()):
         if word:
             yield word
@@ -40,7 +40,7 @@ def words(title: str) -> Iterator[str]:
 
 
 def tokens(item: Item) -> list[str]:
-    """Each is `field`, a tab and a value. A feature is a field of its own."""
+    """An item's tokens, each a field, a tab and a value. A feature is a field of its own."""
     fields = [("title", words(item.title)), ("category", item.categories), ("tag", item.tags)]
     if isinstance(item.features, dict):
         for name, value in islice(item.features.items(), MAX_PER_FIELD):
@@ -127,6 +127,6 @@ class SideInformation:
         return self.vocabulary.arrays("tokens") | saved
 
     def means(self) -> sparse.csr_array:
-        """Multiplied by the tokens' vectors, it gives each item the mean of its own."""
+        """The matrix that turns tokens' vectors into each item's mean of them."""
         sizes = np.maximum(np.diff(self.matrix.indptr), 1)
         return sparse.csr_array(sparse.diags_array(1 / sizes) @ self.matrix, dtype=np.float32)

@@ -18,6 +18,7 @@ from allocation.neighbours.index import Progress, part
 if TYPE_CHECKING:
     from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
+# Each method is the module of its name, but for these. Only the chosen one is imported.
 _MODULES = {"item2vec": "skipgram", "deepwalk": "node2vec"}
 
 
@@ -27,7 +28,7 @@ def train(
     previous: Embedding | None = None,
     progress: Progress | None = None,
 ) -> Embedding:
-    """With `previous`, the corpus holds the catalogue and only the clicks since that version."""
+    """Train an embedding. To resume from `previous`, give all items and only the new clicks."""
     settings = check_settings(settings or {})
     method = METHODS[settings.method]
     if method.needs:
@@ -134,7 +135,7 @@ def _assemble(
 
 
 def _centroids(training: "TrainingInputs", vectors: Floats32, kept: Mask) -> Floats32:
-    """For a method that reads no content: where each token's items lie."""
+    """Each token's vector as the mean of its items', for a method that reads no content."""
     holders = training.side.matrix.T
     centroids: Floats32 = holders @ vectors / np.maximum(holders @ kept, 1)[:, None]
     return centroids.astype(np.float32)

@@ -16,7 +16,7 @@ from allocation.neighbours.index import Progress
 
 @dataclass(frozen=True)
 class TrainingInputs:
-    """When carrying on, `state` is the last version's and `earlier` is each item's row there."""
+    """A method's inputs. To resume, `state` is the last version's and `earlier` its items' rows."""
 
     corpus: Corpus
     side: SideInformation
@@ -40,19 +40,19 @@ class TrainingInputs:
         return fresh
 
     def resume_tokens(self, name: str, fresh: NDArray[Any]) -> NDArray[Any]:
-        """The same for a row per token, where the earlier ones come first."""
+        """Like `resume`, for a table with a row per token. The earlier tokens come first."""
         if name in self.state:
             fresh[: len(self.state[name])] = self.state[name]
         return fresh
 
     def epochs(self, size: int, budget: float, least: int, most: int) -> int:
-        """As set, or as many passes over `size` examples as make about `budget`."""
+        """How many passes to make: as set, or enough over `size` examples for about `budget`."""
         return self.settings.epochs or int(np.clip(budget // max(size, 1), least, most))
 
 
 @dataclass(frozen=True)
 class LearnedTables:
-    """Tables with a row per item. One whose vector is all zeros is left out of the embedding.
+    """What a method learned, with a row per item. An item whose vector is zeros is left out.
 
     `targets @ query` is the log of how much likelier an item is to come next than its clicks say.
     `token_vectors` average to the vector of an item that has no clicks. `state` is for resuming,

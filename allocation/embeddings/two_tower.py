@@ -14,6 +14,7 @@ import numpy as np
 from allocation.base.types import Floats32
 from allocation.embeddings.corpus import Rows
 from allocation.embeddings.embedding import HISTORY, RECENCY
+from allocation.embeddings.skipgram import NOISE_POWER
 from allocation.embeddings.tokens import SideInformation
 from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
 
@@ -22,7 +23,6 @@ NEGATIVES = 512
 MAX_TOKENS = 24
 RATE = 0.1
 DECAY = 0.01
-NOISE_POWER = 0.75
 Tables = dict[str, jax.Array]
 
 
@@ -91,7 +91,7 @@ def _parts(side: SideInformation) -> Rows:
 
 
 def _loss(vectors: Tables, units: jax.Array, offsets: jax.Array) -> jax.Array:
-    """A click is predicted from those on both sides of it, since clicks are scarce."""
+    """The softmax loss of predicting each click from those on both sides, as clicks are scarce."""
     lag = np.arange(HISTORY, HISTORY + BLOCK)[:, None] - np.arange(BLOCK + 2 * HISTORY)
     near = (abs(lag) <= HISTORY) & (lag != 0)
     band = near * RECENCY.take(abs(lag) - 1, mode="clip")

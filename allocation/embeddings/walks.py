@@ -26,7 +26,7 @@ def random_walks(
     q: float = 1.0,
     progress: Progress | None = None,
 ) -> Rows:
-    """A row for each start. A walk that meets a node without edges is padded with -1."""
+    """A walk from each start. One that meets a node without edges is padded with -1."""
     graph = graph.astype(np.float64)
     graph.sum_duplicates()
     graph.eliminate_zeros()

@@ -31,7 +31,7 @@ def build_index(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Index:
-    """`queries` are examples to tune and measure on, if they will be unlike the vectors."""
+    """Index vectors. `queries` are examples to tune on, if real ones are unlike the vectors."""
     for field, value, kinds in (("metric", metric, Metric), ("index", method, Method)):
         if value not in get_args(kinds):
             raise PolicyError(field, f"Choose one of {', '.join(get_args(kinds))}.")

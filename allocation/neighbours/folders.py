@@ -30,7 +30,7 @@ class _Manifest(msgspec.Struct):
 def write_folder(
     folder: Folder, kind: str, details: dict[str, Any], arrays: Mapping[str, NDArray[Any]]
 ) -> Iterator[Path]:
-    """Yields a draft for further files, which becomes `folder` whole or not at all."""
+    """Save arrays as `folder`, whole or not at all. Yields its draft, for further files."""
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         # Rewriting a mapped file would crash the processes that are reading it.
@@ -51,7 +51,7 @@ def write_folder(
 
 @contextmanager
 def read_folder(folder: Folder, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
-    """Yields the details and the arrays. What the block finds missing counts as damage."""
+    """Map a folder's details and arrays. What the caller's block finds missing counts as damage."""
     folder = Path(folder)
     try:
         manifest = msgspec.json.decode((folder / "manifest.json").read_bytes(), type=_Manifest)

@@ -18,7 +18,7 @@ _BATCH = 20_000
 
 
 class Hnsw(Index):
-    """`effort` is the length of the search's queue."""
+    """An HNSW index, whose `effort` is the length of the search's queue."""
 
     method = "hnsw"
 

@@ -23,7 +23,7 @@ def part(progress: Progress | None, start: float, end: float) -> Progress:
 
 
 def even_lengths(matrix: Floats32) -> Floats32:
-    """One more column makes all rows as long, so the largest product is the nearest row."""
+    """Add a column that makes all rows as long, so the largest product is the nearest row."""
     squares = np.einsum("ij,ij->i", matrix, matrix)
     return np.column_stack([matrix, np.sqrt(squares.max() - squares)])
 
@@ -63,7 +63,7 @@ def best(scores: Floats32, k: int) -> Ints:
 
 
 class Index:
-    """Scores are cosines, dot products, or Euclidean distances negated: higher is nearer.
+    """Finds the nearest vectors, by cosine, dot product or negated Euclidean distance.
 
     `effort` is how widely an approximate index looks, and `recall` the share of the true ten
     nearest that it was measured to find at that effort.

@@ -13,7 +13,7 @@ _NAMES = ("text", "ends", "hashes", "order")
 
 
 class Keys(Texts):
-    """A key is known by its 64-bit hash."""
+    """Finds a key's row by binary search on its 64-bit hash, and a row's key."""
 
     def __init__(self, arrays: Arrays, prefix: str = "keys") -> None:
         super().__init__(arrays, prefix)
@@ -22,13 +22,13 @@ class Keys(Texts):
 
     @classmethod
     def build(cls, keys: Iterable[str]) -> "Keys":
-        encoded = [key.encode() for key in keys]
-        hashes = np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+        listed = list(keys)
+        hashes = np.array([xxh3_64_intdigest(key.encode()) for key in listed], np.uint64)
         order = hashes.argsort()
         hashes = hashes[order]
         if len(twice := order[1:][hashes[1:] == hashes[:-1]]):
-            raise PolicyError("keys", f"The key {encoded[twice[0]].decode()!r} is there twice.")
-        return cls(cls._packed("keys", encoded) | {"keys_hashes": hashes, "keys_order": order})
+            raise PolicyError("keys", f"The key {listed[twice[0]]!r} is there twice.")
+        return cls(cls.pack("keys", listed) | {"keys_hashes": hashes, "keys_order": order})
 
     def arrays(self, prefix: str = "keys") -> Arrays:
         return {f"{prefix}_{name}": part for name, part in zip(_NAMES, self.parts, strict=True)}

@@ -22,7 +22,7 @@ _BATCH = 2**15
 
 
 class Lsh(Index):
-    """`effort` is the number of buckets that a search opens."""
+    """An LSH index, whose `effort` is the number of buckets that a search opens."""
 
     method = "lsh"
 

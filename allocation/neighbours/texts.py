@@ -1,6 +1,6 @@
 """Many texts in two arrays, which processes can map and share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,9 @@ class Texts:
     def __init__(self, arrays: Arrays, name: str) -> None:
         self.text, self.ends = arrays[f"{name}_text"].data, arrays[f"{name}_ends"]
 
-    @classmethod
-    def pack(cls, name: str, texts: Iterable[str]) -> Arrays:
-        return cls._packed(name, [text.encode() for text in texts])
-
     @staticmethod
-    def _packed(name: str, encoded: Sequence[bytes]) -> Arrays:
+    def pack(name: str, texts: Iterable[str]) -> Arrays:
+        encoded = [text.encode() for text in texts]
         ends = np.cumsum([0, *map(len, encoded)])
         return {f"{name}_text": np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends}
 

@@ -1,4 +1,4 @@
-"""Makes a index from a catalogue and its clicks."""
+"""Builds a retrieval index from a catalogue and its clicks."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ ITEM_PRIOR, AUDIENCE_PRIOR, SEGMENT_PRIOR = 5, 10, 20
 
 
 class Catalogue(NamedTuple):
-    """A column for each field. `features` are JSON or empty; `opens` is as in `RetrievalIndex`."""
+    """Items, by column. `features` are JSON or empty, and `opens` is as in `RetrievalIndex`."""
 
     keys: Sequence[str]
     categories: Sequence[Sequence[str]]
@@ -38,7 +38,7 @@ class Catalogue(NamedTuple):
 
 
 class Clicks(NamedTuple):
-    """Unit `u` clicked `keys[items[offsets[u]:offsets[u + 1]]]`, the oldest first."""
+    """Clicks by unit. `u` clicked `keys[items[offsets[u]:offsets[u + 1]]]`, the oldest first."""
 
     keys: Sequence[str]
     offsets: Ints
@@ -59,6 +59,7 @@ def build_retrieval_index(
     counts = np.bincount(rows, minlength=len(keys)).astype(np.float32)
     # From the latest click, so that a quiet night does not flatten the ranking.
     age = (times.max(initial=0) - times) / half_life
+    # Each click fades by the half-life, and adds a tenth more that fades four times as slowly.
     rate = np.bincount(rows, 0.5**age + 0.1 * 0.5 ** (age / 4), len(keys)).astype(np.float32)
     kinds = _kinds(catalogue.categories)
     progress(0.2)

@@ -32,7 +32,7 @@ class UserProfile(Struct, gc=False):
 
 
 class Channels:
-    """A method for each channel that the index ranks, which gives up to `count` rows."""
+    """One unit's channels. The method of each one's name gives its best `count` rows."""
 
     def __init__(self, index: RetrievalIndex, space: Space | None, profile: UserProfile) -> None:
         self.index, self.space, self.profile = index, space, profile
@@ -75,7 +75,7 @@ class Channels:
 
     @cached_property
     def query(self) -> Floats32 | None:
-        """The unit's place in the embedding."""
+        """The unit's vector in the embedding."""
         if self.space is None:
             return None
         if self.profile.vector is None:

@@ -1,4 +1,4 @@
-"""Groups of like items. Feedback on a group's centre says the most about all of it."""
+"""Clusters similar items, so that a new user can be shown one typical item of each."""
 
 import math
 import warnings

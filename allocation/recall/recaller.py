@@ -31,7 +31,7 @@ class ItemChange(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """`barred` is never offered. `vouched` may be in the caller's lists without being an item."""
+    """What may be offered: nothing `barred`, and from the caller's lists any item or `vouched`."""
 
     now: float
     barred: Container[str] = ()
@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 
 
 class Recaller:
-    """One bucket's recall."""
+    """Recalls one bucket's candidates from an index and the changes since it was built."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Recaller:
         return arms
 
     def features(self, keys: Sequence[str]) -> list[str | None]:
-        """Each one's, as JSON."""
+        """Each key's own features, as JSON."""
         rows = self.index.keys.rows(keys)
         texts = iter(self.index.features.at(rows[rows >= 0]))
         return [next(texts) or None if row >= 0 else None for row in rows.tolist()]
@@ -138,11 +138,11 @@ class _Picking:
 
     @property
     def passed(self) -> Collection[str]:
-        """A new item that the unit passed over makes way for the next, if there is other choice."""
+        """New items that the unit has seen, which make way if there are other channels."""
         return self.channels.profile.shown if len(self.recaller.quotas) > 1 else ()
 
     def _add_rows(self, source: str, rows: Ints, wanted: int) -> None:
-        """Reading a key costs more than all the rest, so only those that are needed are read."""
+        """Add items by row, reading only as many keys as are needed, since that is slow."""
         untried = (row for row in rows.tolist() if row not in self.tried)
         while batch := list(islice(untried, wanted - len(self.sources))):
             some = np.array(batch)

@@ -40,7 +40,7 @@ _LIST_PARTS = ("ends", "rows", "values")
 
 
 class RetrievalIndex:
-    """A catalogue and its clicks as of one moment. Only one thread may call `summed`."""
+    """A catalogue and its clicks, indexed. `summed` and `looked_up` are not thread-safe."""
 
     def __init__(self, arrays: Arrays, details: dict[str, Any]) -> None:
         self.arrays, self.details = arrays, details
@@ -76,7 +76,7 @@ class RetrievalIndex:
         return len(self.keys)
 
     def opens_at(self, rows: Ints) -> list[float]:
-        """NaN for the row -1."""
+        """When each row may first be served, or NaN for the row -1."""
         times = np.where(rows >= 0, self.opens[rows] if len(self) else 0, np.nan)
         return list(times.tolist())
 

@@ -9,7 +9,7 @@ from allocation.base.types import Floats32
 from allocation.embeddings import Embedding
 from allocation.neighbours.index import best
 
-# Late items are known only by their content, so they may fill this share of an answer.
+# Late items are known only by their content, so they may fill one in this many places.
 LATE_SHARE = 4
 LATEST_CLICKS = 5
 
@@ -24,7 +24,7 @@ class Space:
         self._late_directions = unit_vectors(self.late, np.float32)
 
     def vectors(self, keys: Sequence[str]) -> Floats32:
-        """Zeros for a key that is unknown."""
+        """Each key's vector, or zeros if it is unknown."""
         vectors = self.embedding.vectors_of(keys)
         for place, key in enumerate(keys) if self._late_rows else ():
             if (row := self._late_rows.get(key)) is not None:
@@ -41,6 +41,7 @@ class Space:
         keys = self.embedding.recommend(query, count)[0]
         if not (self.late_keys and keys):
             return keys
+        # Late items are not in the index, so each goes in before the first that is less alike.
         found = unit_vectors(self.embedding.vectors_of(keys), np.float32)
         taste = found[:10].mean(axis=0) if self.embedding.predicts else query
         likeness, late = (found @ taste).tolist(), self._late_directions @ taste

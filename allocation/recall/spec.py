@@ -50,7 +50,7 @@ class RecallSpec(Struct, forbid_unknown_fields=True, kw_only=True):
     half_life_seconds: Annotated[int, Meta(ge=60, le=30 * 86400)] = 12 * 3600
 
     def quotas(self) -> dict[str, int]:
-        """By source, in order of precedence, without those that are off."""
+        """Each source's quota, in order of precedence, without those that are off."""
         quotas = {LIST + name: self.lists[name] for name in sorted(self.lists)}
         quotas |= {name: self.channels.get(name, 0) for name in CHANNELS}
         return {source: quota for source, quota in quotas.items() if quota}

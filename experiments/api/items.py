@@ -20,11 +20,11 @@ from experiments.services import items as services
 from experiments.services.item_specs import (
     EmbeddingFields,
     EmbeddingSpec,
+    EmbeddingTrainSpec,
     ItemsFile,
     ItemSpec,
     ItemsSpec,
     TrainingFile,
-    TrainSpec,
 )
 from manyarms_sdk.wire import Key
 
@@ -135,7 +135,7 @@ def embedding_delete(call: ApiCall, key: str) -> None:
 
 
 @endpoint("POST", f"{ONE}/train", status=202)
-def embedding_train(call: ApiCall, key: str, body: TrainSpec) -> JobView:
+def embedding_train(call: ApiCall, key: str, body: EmbeddingTrainSpec) -> JobView:
     """Train a new version"""
     embedding = _embedding(call, key)
     return job_view(embeddings.training_start(embedding=embedding, spec=body, actor=call.actor))

@@ -1,4 +1,4 @@
-"""What is known about arms and items. An arm that says nothing takes after the item of its key."""
+"""Describes arms and items. An arm's blank fields are filled from the item of the same key."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from allocation.base.types import Floats
 from experiments.catalogue import embeddings
 from experiments.core import sql
 from experiments.models import Experiment
-from experiments.models.embeddings import Version
 
 
 class StoredArm(NamedTuple):
@@ -22,7 +21,7 @@ class StoredArm(NamedTuple):
 
 
 def categories_of(experiment: Experiment, keys: Collection[str]) -> dict[str, list[str]]:
-    """For the keys that have any."""
+    """The categories of each key that has any."""
     return {key: names for key, names, *_ in _known(experiment, keys, vectors=False) if names}
 
 
@@ -42,11 +41,15 @@ def described(
         if own or features:
             given = np.frombuffer(own, embeddings.STORED) if own else _parsed(features)
             vectors[key] = np.array(given, float)
-    return categories, _embedded(version, list(keys)) if version else vectors
+    if version:
+        listed = list(keys)
+        matrix = embeddings.vectors_in(version, listed).astype(float)
+        vectors = {listed[row]: matrix[row] for row in np.flatnonzero(matrix.any(axis=1))}
+    return categories, vectors
 
 
 def _known(experiment: Experiment, keys: Collection[str], vectors: bool) -> list[tuple[Any, ...]]:
-    """Items come before arms, which overrule them."""
+    """The keys' fields as items and then as arms, so that an arm's overrule its item's."""
     return sql.rows(
         """
         SELECT key, categories,
@@ -66,11 +69,6 @@ def _known(experiment: Experiment, keys: Collection[str], vectors: bool) -> list
             "vectors": vectors,
         },
     )
-
-
-def _embedded(version: Version, keys: list[str]) -> dict[str, Floats]:
-    matrix = embeddings.vectors_in(version, keys).astype(float)
-    return {keys[row]: matrix[row] for row in np.flatnonzero(matrix.any(axis=1))}
 
 
 def arms_since(experiment: Experiment, revision: int) -> list[StoredArm]:
@@ -104,7 +102,7 @@ def arms_since(experiment: Experiment, revision: int) -> list[StoredArm]:
 
 
 def items_as_arms(experiment: Experiment, keys: Collection[str]) -> list[allocation.Arm]:
-    """One for each key, described as `arms_since` would, though none need be an arm or an item."""
+    """Any keys as a policy takes them, described by their items where they have one."""
     listed = list(keys)
     found = sql.rows(
         """SELECT key, categories, features::text FROM experiments_item
@@ -127,7 +125,7 @@ def _reduced(experiment: Experiment, keys: list[str]) -> dict[str, list[float]]:
 
 
 def features_of(text: str | None, vector: list[float] | None) -> Any:
-    """An arm's own features, given as JSON, with its place in the embedding."""
+    """An arm's own features, given as JSON, with its features from the embedding added."""
     own = _parsed(text)
     if vector is None:
         return own

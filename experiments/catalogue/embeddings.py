@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -24,27 +23,23 @@ UNREADABLE = (artifacts.Gone, PolicyError, MissingExtra, OSError)
 
 
 def version_of(project_id: int, key: str) -> Version | None:
-    """None until the embedding of this key has been trained."""
+    """The current version of the embedding of this key, or None until it has been trained."""
     versions = Version.objects.filter(embedding__project=project_id, embedding__key=key)
     return versions.filter(embedding__current=F("pk")).first() if key else None
 
 
 def used_by(experiment: Experiment) -> Version | None:
-    """The version behind its ILAD and its arms' features."""
+    """The experiment's pinned version, which its ILAD and its arms' features come from."""
     return Version.objects.filter(pins=experiment.pk).first() if experiment.embedding else None
 
 
-def folder_of(version: Version) -> Path:
-    return artifacts.folder(_artifact(version))
-
-
 def opened(version: Version) -> embeddings.Embedding:
-    """Memory-mapped, and shared by the threads of a process."""
-    return _opened(_artifact(version))
+    """The version's trained files, memory-mapped and shared by the threads of a process."""
+    return _opened(version.artifact_id)
 
 
 def basis_of(version: Version) -> Floats32:
-    """A vector times this gives the few numbers that policies take as features."""
+    """The matrix that projects a vector to the few numbers that policies take as features."""
     return unpacked([version.basis], len(version.basis) // STORED.itemsize // version.dimensions)
 
 
@@ -65,13 +60,13 @@ class VersionSpace(Space):
 
 
 def space_of(version: Version) -> VersionSpace:
-    """The same object each time, until the version's late vectors change."""
+    """The version, ready to serve from. It is the same object until its late vectors change."""
     # By the newest row and not the count, since an edited item's row is replaced.
     return _space(version, version.late.aggregate(newest=Max("pk"))["newest"])
 
 
 def vectors_in(version: Version, keys: Sequence[str]) -> Floats32:
-    """A row for each key, of zeros if it has no vector."""
+    """Each key's vector, trained or late, or zeros if it has none."""
     matrix = opened(version).vectors_of(keys)
     if missing := np.flatnonzero(~matrix.any(axis=1)).tolist():
         found = sql.rows(
@@ -89,14 +84,8 @@ def unpacked(stored: Sequence[bytes | memoryview], dimensions: int) -> Floats32:
     return np.frombuffer(b"".join(stored), STORED).reshape(-1, dimensions)
 
 
-def _artifact(version: Version) -> UUID:
-    if version.artifact_id is None:
-        raise artifacts.Gone(version.pk)
-    return version.artifact_id
-
-
 @lru_cache(maxsize=8)
-def _opened(artifact_id: UUID) -> embeddings.Embedding:
+def _opened(artifact_id: UUID | None) -> embeddings.Embedding:
     return embeddings.load_embedding(artifacts.folder(artifact_id))
 
 

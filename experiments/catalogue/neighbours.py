@@ -9,7 +9,7 @@ from experiments.models.embeddings import Version
 
 
 class Neighbour(Struct):
-    """`score` is the cosine or, under Euclidean distance, that distance with a minus sign."""
+    """A similar item. `score` is the cosine, or the Euclidean distance with a minus sign."""
 
     key: str
     score: float
@@ -19,7 +19,7 @@ class Neighbour(Struct):
 
 
 def neighbours_of(version: Version, key: str, count: int) -> list[Neighbour] | None:
-    """None if the item has no vector. Retired items are left out."""
+    """The nearest items that are not retired, or None if this one has no vector."""
     trained, (vector,) = embeddings.opened(version), embeddings.vectors_in(version, [key])
     if not vector.any():
         return None

@@ -30,7 +30,7 @@ def attach(policy: Policy, bucket: Bucket) -> None:
 
 
 def network_of(version: RankerVersion) -> "Network | None":
-    """None if it or its embedding cannot be read: without its vectors it would rank wrongly."""
+    """The version's network, or None if that or the embedding that it needs cannot be read."""
     try:
         network = _stored(version.pk)
         network.read_from(vectors_of(version.embedding))

@@ -12,7 +12,7 @@ from experiments.models import Bucket, Experiment
 
 
 class BucketRecall(Struct, kw_only=True):
-    """While it is `building`, the data of `built_at` goes on serving."""
+    """A bucket's recall data. While it is `building`, the data of `built_at` goes on serving."""
 
     bucket: str
     recall: RecallSpec

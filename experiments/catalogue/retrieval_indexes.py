@@ -13,7 +13,7 @@ from experiments.models.recall import StoredIndex
 
 
 class Recipe(Struct):
-    """All that an index's contents depend on, beside its project."""
+    """What an index is built from. A project's buckets with equal recipes share one."""
 
     events: list[str]
     embedding: str
@@ -26,7 +26,7 @@ def spec_of(bucket: Bucket) -> RecallSpec:
 
 
 def click_events(experiment: Experiment) -> list[str]:
-    """The events that show that a unit has read an arm."""
+    """The events that show that a unit has clicked an arm."""
     metric = experiment.metrics.all()[0]
     names = [metric.event, metric.after_event, metric.numerator, *(metric.weights or ())]
     return [name for name in names if name]

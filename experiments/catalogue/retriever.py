@@ -1,4 +1,4 @@
-"""What a web process recalls from. It is loaded in a thread, and makes no query once it is."""
+"""Loads a bucket's retrieval index into a web process, which then recalls without a query."""
 
 import logging
 from collections.abc import Container, Sequence
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # How far back clicks count.
 WINDOW = timedelta(days=30)
+# When an item may first be served, in SQL.
 OPENS = """CASE WHEN retired_at IS NULL THEN extract(epoch FROM coalesce(published_at, created_at))
     ::float8 ELSE 'infinity' END"""
 # Of the items that changed since a build, all retired ones are known, and this many others.
@@ -30,13 +31,15 @@ MAX_CHANGES = 5000
 
 @dataclass(frozen=True)
 class Retriever:
+    """A bucket's recall, from one stored index and the changes to items up to `read_to`."""
+
     recaller: Recaller
     space: VersionSpace | None
     artifact_id: UUID
     read_to: datetime
 
     def arms(self, keys: Sequence[str], described: Container[str] | None) -> list[Arm]:
-        """The keys as a policy takes them. Given `described`, all others get their features."""
+        """The keys as a policy takes them. Those not in `described`, if given, get features."""
         arms = self.recaller.arms(keys)
         if described is not None and (others := [a for a in arms if a.key not in described]):
             keys, space = [arm.key for arm in others], self.space
@@ -59,7 +62,7 @@ def space_used_by(experiment: Experiment) -> VersionSpace | None:
 def retriever_of(
     experiment: Experiment, bucket: Bucket, space: VersionSpace | None, old: Retriever | None
 ) -> Retriever | None:
-    """Until the index that the bucket wants has been built, it keeps the one that it had."""
+    """Bring a retriever up to date. It keeps its old index until the one it wants is built."""
     row = stored_index_of(experiment, bucket)
     if row and row.artifact_id and (old is None or old.artifact_id != row.artifact_id):
         try:

@@ -1,4 +1,4 @@
-"""Trained folders of files. PostgreSQL keeps them, and each machine holds one copy to memory-map.
+"""Stores trained folders in PostgreSQL, and gives each machine one copy to memory-map.
 
 An artifact lives while a foreign key points at it. Its files never change.
 """
@@ -30,7 +30,7 @@ _COPY = "COPY items_chunk (artifact_id, name, start, data) FROM STDIN (FORMAT bi
 
 
 class Gone(LookupError):
-    """It was replaced and pruned. Ask again which one is current."""
+    """The artifact was replaced and pruned. Ask again which one is current."""
 
 
 @transaction.atomic
@@ -51,8 +51,10 @@ def store(source: Path, progress: Callable[[float], None] = lambda _: None) -> A
     return artifact
 
 
-def folder(artifact_id: UUID | str) -> Path:
+def folder(artifact_id: UUID | str | None) -> Path:
     """This machine's copy, to read only. The first call fetches it; later ones make no query."""
+    if artifact_id is None:
+        raise Gone
     target = _cache() / str(artifact_id)
     if not target.is_dir():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +67,7 @@ def folder(artifact_id: UUID | str) -> Path:
 
 
 def prune() -> None:
-    """Delete those that nothing points at, here and in the database."""
+    """Delete the artifacts that nothing points at, here and in the database."""
     unheld(Artifact.objects.filter(created_at__lt=timezone.now() - GRACE), but=Chunk).delete()
     prune_cache()
 
@@ -80,7 +82,7 @@ def unheld(rows: QuerySet[M], but: type[Model]) -> QuerySet[M]:
 
 
 def prune_cache() -> None:
-    """A process that has mapped a deleted file keeps reading it."""
+    """Delete this machine's copies of pruned artifacts. One that is mapped stays readable."""
     # Listed first: what is fetched after the query would otherwise look deleted.
     present = list(_cache().glob("*"))
     kept = {str(pk) for pk in Artifact.objects.values_list("pk", flat=True)}

@@ -72,6 +72,8 @@ class Embedding(models.Model):
 
 
 class Version(models.Model):
+    """One training of an embedding."""
+
     embedding = models.ForeignKey(
         Embedding, models.CASCADE, related_name="versions", db_index=False
     )

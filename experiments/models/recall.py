@@ -7,7 +7,7 @@ from experiments.models.project import Project
 
 
 class StoredIndex(models.Model):
-    """The latest build of one recipe, which all of the project's buckets that want it share."""
+    """The latest retrieval index built from one recipe, shared by the buckets that want it."""
 
     project = models.ForeignKey(
         Project, models.CASCADE, related_name="stored_indexes", db_index=False

@@ -16,8 +16,8 @@ from experiments.models.embeddings import Embedding, PinnedVersion
 from experiments.services.item_specs import (
     EmbeddingFields,
     EmbeddingSpec,
+    EmbeddingTrainSpec,
     TrainingFile,
-    TrainSpec,
 )
 from experiments.services.uploads import file_job_start
 
@@ -35,7 +35,7 @@ def is_training(embedding: Embedding) -> bool:
 
 @transaction.atomic
 def embedding_create(*, project: Project, spec: EmbeddingSpec, actor: Actor) -> Embedding:
-    """Training starts at once, unless it waits for a file."""
+    """Add an embedding and start training it, unless it waits for a file."""
     if spec.key != spec.key.strip():
         raise Refused("key", "Use letters, digits, hyphens and underscores.")
     if project.embeddings.count() >= MAX_EMBEDDINGS:
@@ -46,15 +46,15 @@ def embedding_create(*, project: Project, spec: EmbeddingSpec, actor: Actor) -> 
     )
     if not created:
         raise Conflict("key", f"There is already an embedding {spec.key!r}.")
-    audit(actor=actor, action="embedding.created", project=project, target=spec.key, after=settings)
+    _audit(embedding, actor, "created", after=settings)
     if not waits_for_file(embedding):
-        training_start(embedding=embedding, spec=TrainSpec(), actor=actor)
+        training_start(embedding=embedding, spec=EmbeddingTrainSpec(), actor=actor)
     return embedding
 
 
 @transaction.atomic
 def embedding_update(*, embedding: Embedding, data: dict[str, Any], actor: Actor) -> Embedding:
-    """What is left out, in `model` too, keeps its value. It applies from the next training."""
+    """Change settings for the next training. Any left out, in `model` too, keep their values."""
     _lock(embedding)
     before = embedding.settings
     merged = before | data
@@ -87,11 +87,11 @@ def embedding_delete(*, embedding: Embedding, actor: Actor) -> None:
 def training_start(
     *,
     embedding: Embedding,
-    spec: TrainSpec | TrainingFile,
+    spec: EmbeddingTrainSpec | TrainingFile,
     actor: Actor | None,
     file: object = None,
 ) -> Job:
-    """A run with no actor is a scheduled one, which makes no version if nothing is new."""
+    """Queue a training job. One with no actor is scheduled, and stops if nothing is new."""
     _lock(embedding)
     fields = fields_of(embedding)
     if is_training(embedding):
@@ -167,5 +167,5 @@ def _lock(embedding: Embedding) -> None:
 
 
 def _audit(embedding: Embedding, actor: Actor, what: str, **change: Any) -> None:
-    target = {"project": embedding.project, "target": embedding.key}
-    audit(actor=actor, action=f"embedding.{what}", **target, **change)  # type: ignore[arg-type]
+    project, key = embedding.project, embedding.key
+    audit(actor=actor, action=f"embedding.{what}", project=project, target=key, **change)

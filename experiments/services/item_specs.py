@@ -24,13 +24,13 @@ class Described(Spec):
 
 
 class ItemSpec(Described):
-    """A field that is left out keeps its value."""
+    """An item to add or change. A field that is left out keeps its value."""
 
     vector: OwnVector | UnsetType | None = UNSET
 
 
 class PackedItem(Described):
-    """With its vector as it is stored."""
+    """An item with its vector as it is stored."""
 
     vector: bytes | UnsetType | None = UNSET
 
@@ -40,7 +40,7 @@ class ItemsSpec(Spec):
 
 
 class ItemsFile(TimedFileOptions):
-    """Each names a column. One that is left out is found by its own name, if the file has it."""
+    """The columns of a file of items. One that is left out is looked for by the field's name."""
 
     key: Key = "key"
     title: Key | None = None
@@ -53,7 +53,7 @@ class ItemsFile(TimedFileOptions):
 
 
 class EventsFile(TimedFileOptions):
-    """Each names a column. Without `time`, rows are in order. With `click`, only those count."""
+    """A file of events' columns. Without `time`, rows are in order. `click` marks which count."""
 
     unit: Key = "unit"
     item: Key = "item"
@@ -62,7 +62,7 @@ class EventsFile(TimedFileOptions):
 
 
 class EmbeddingFields(Spec):
-    """`source` is the project's events, an uploaded file of events, or the items' own vectors."""
+    """An embedding's settings. `source` is live events, an uploaded file or items' own vectors."""
 
     source: Literal["events", "file", "vectors"] = "events"
     events: Annotated[list[Key], Meta(min_length=1, max_length=20)] = field(
@@ -82,7 +82,7 @@ class EmbeddingSpec(EmbeddingFields, kw_only=True):
     key: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=100)]
 
 
-class TrainSpec(Spec):
+class EmbeddingTrainSpec(Spec):
     incremental: bool = False
 
 

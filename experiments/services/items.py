@@ -36,7 +36,7 @@ _COLUMNS = {
 
 @transaction.atomic
 def items_update(*, project: Project, specs: Sequence[ItemSpec], actor: Actor) -> tuple[int, int]:
-    """Returns how many were added and how many were changed."""
+    """Add or change items. Returns how many were added and how many were changed."""
     keys_of("items", specs)
     changed = write_items(project, _packed(specs))
     added = sum(is_new for _, is_new in changed)
@@ -49,7 +49,7 @@ def items_update(*, project: Project, specs: Sequence[ItemSpec], actor: Actor) -
 
 @transaction.atomic
 def write_items(project: Project, items: Sequence[PackedItem]) -> list[tuple[str, bool]]:
-    """Returns each changed key, and whether it is new."""
+    """Store items and tell all that reads them. Returns each changed key, and if it is new."""
     # The time is read under the lock, so that `updated_at` rises in the order of commits.
     sql.lock(sql.Lock.ITEMS, project.pk)
     params = {"owner": project.pk, "now": timezone.now()}
@@ -85,7 +85,7 @@ def _packed(specs: Sequence[ItemSpec]) -> list[PackedItem]:
 
 
 def search(project: Project, words: str = "", retired: bool | None = None) -> QuerySet[Item]:
-    """Those with the words in their key or title, or as a category or tag."""
+    """The items with the words in their key or title, or as a category or tag."""
     items = project.items.order_by("key")
     if words := words.replace("\0", "").strip():
         named = Q(key__icontains=words) | Q(title__icontains=words)

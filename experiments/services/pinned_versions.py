@@ -21,7 +21,7 @@ from experiments.rollup.series import refresh, wake
 
 @transaction.atomic
 def embedding_changed(experiment: Experiment) -> None:
-    """Move it to the current version of the embedding that it names, or to none."""
+    """Pin it to the current version of the embedding that it names, or to none."""
     locked = Experiment.objects.select_for_update(no_key=True).get(pk=experiment.pk)
     pin = PinnedVersion.objects.filter(experiment=locked).select_related("version").first()
     old, new = pin and pin.version, version_of(locked.project_id, locked.embedding)
@@ -42,7 +42,7 @@ def embedding_changed(experiment: Experiment) -> None:
 
 
 def follow_versions() -> None:
-    """A stopped experiment stays on its last version, so its results stay as they were."""
+    """Pin experiments to the newest versions, but not stopped ones, whose results must stay."""
     newer = Q(pinned_version=None) | ~Q(
         pinned_version__version=F("pinned_version__version__embedding__current")
     )
@@ -52,7 +52,7 @@ def follow_versions() -> None:
 
 
 def revise_arms(experiments: QuerySet[Experiment], keys: Sequence[str] | None = None) -> None:
-    """Arms take after their items, so policies must read these again, or all for None."""
+    """Make policies read the arms of these keys again, or all for None, as their items changed."""
     chosen = Q()
     if keys is not None:
         chosen = Q(key__in=RawSQL("SELECT unnest(%s::text[])", [sql.as_array(keys)]))

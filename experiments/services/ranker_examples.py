@@ -1,4 +1,4 @@
-"""A bucket's closed impression lists, as a ranker's examples."""
+"""Reads a ranker's training examples from its bucket's log."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -61,7 +61,7 @@ class ImpressionLog:
         return int(sum(row[0] for row in found)), int(sum(row[1] for row in found))
 
     def latest(self, slots: int) -> Iterator["Shown"]:
-        """Newest first, until they hold this many slots."""
+        """The latest lists, newest first, until they hold this many slots."""
         from allocation.ranking.examples import Shown
 
         # Only the first metric's rows hold the context, so the labels are joined to those.

@@ -28,7 +28,7 @@ ORDER BY r.place"""
 
 
 class UserHistory(NamedTuple):
-    """`clicks` are oldest first."""
+    """The items that a unit clicked, oldest first, and those that it was shown."""
 
     clicks: list[str]
     shown: set[str]

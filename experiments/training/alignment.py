@@ -9,7 +9,7 @@ from experiments.catalogue.embeddings import STORED
 from experiments.core import sql
 from experiments.models.embeddings import LateVector, Version
 
-# LinUCB's cost grows with the square of this.
+# How many features policies get from a vector. LinUCB's cost grows with the square of this.
 FEATURES = 16
 # The most vectors, and the most numbers in them, that the projection is worked out from.
 SAMPLE, SAMPLE_NUMBERS = 20_000, 5_000_000

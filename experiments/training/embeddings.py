@@ -67,8 +67,8 @@ def run_training(job: Job, progress: Progress) -> dict[str, Any]:
             version.figures["left_out"] = _write_vectors(job.project_id, folder)
         else:
             _write_items(job.project_id, folder)
-        task = trainer.Task(fields.model, str(embeddings.folder_of(previous)) if previous else None)
-        trainer.run(folder, task, _between(progress, 0.1, 0.95))
+        before = str(artifacts.folder(previous.artifact_id)) if previous else None
+        trainer.run(folder, trainer.Task(fields.model, before), _between(progress, 0.1, 0.95))
         version.artifact = artifacts.store(folder / trainer.TRAINED, _between(progress, 0.95, 1))
         sequences = artifacts.store(folder / _KEPT) if from_file else None
     version.figures["seconds"] = round((timezone.now() - version.read_at).total_seconds(), 1)

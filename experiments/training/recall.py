@@ -75,7 +75,7 @@ def _catalogue(project_id: int, recipe: Recipe) -> Catalogue:
 
 
 def _attributes(project_id: int, read: Sequences) -> list[dict[str, Any] | None]:
-    """What the units that clicked most recently were last enrolled with."""
+    """Each unit's attributes at its last enrolment, for those that clicked most recently."""
     latest = np.argsort(-read.times[read.offsets[1:] - 1])[:MAX_PROFILES]
     found = sql.rows(
         """SELECT u.unit, e.attributes::text FROM unnest(%(units)s::text[]) AS u(unit)

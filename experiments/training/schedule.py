@@ -27,7 +27,7 @@ from experiments.models.rankers import RankerVersion
 from experiments.models.recall import StoredIndex
 from experiments.results.ranker_shapes import Layers
 from experiments.services import embeddings, rankers
-from experiments.services.item_specs import TrainSpec
+from experiments.services.item_specs import EmbeddingTrainSpec
 from experiments.services.pinned_versions import follow_versions
 from experiments.services.ranker_examples import ImpressionLog
 from experiments.services.ranker_targets import target_of
@@ -111,7 +111,7 @@ def _train_embedding(embedding: Embedding) -> None:
     full = embedding.versions.filter(incremental=False).first()
     aged = fields.refresh_seconds and (not full or _age(full.read_at) >= fields.refresh_seconds)
     in_full = crowded or aged or embeddings.why_not_incremental(embedding)
-    spec = TrainSpec(incremental=bool(fields.incremental_seconds and not in_full))
+    spec = EmbeddingTrainSpec(incremental=bool(fields.incremental_seconds and not in_full))
     with suppress(Conflict):
         embeddings.training_start(embedding=embedding, spec=spec, actor=None)
 

@@ -15,7 +15,7 @@ SCHEMA = {"unit": pl.String, "item": pl.String, "time": pl.Float64}
 
 
 class Sequences(NamedTuple):
-    """Unit `u` has the events `offsets[u]:offsets[u + 1]`, the oldest first."""
+    """Clicks by unit. Unit `u` has the events `offsets[u]:offsets[u + 1]`, the oldest first."""
 
     keys: list[str]
     units: list[str]
@@ -25,7 +25,7 @@ class Sequences(NamedTuple):
 
     @classmethod
     def of(cls, events: pl.DataFrame) -> Self:
-        """From the columns of `SCHEMA`. Events at one time keep their order."""
+        """Group events that have the columns of `SCHEMA`. Events at one time keep their order."""
         events = events.sort("unit", "time", maintain_order=True)
         runs = events["unit"].rle().struct.unnest()
         return cls(

@@ -129,7 +129,7 @@ def embedding_act(request: ProjectRequest, project: Project, key: str) -> HttpRe
         if action == "delete":
             embeddings.embedding_delete(embedding=found, actor=request.actor)
             return redirect("embeddings", project=project.key)
-        spec = item_specs.TrainSpec(incremental=action == "add")
+        spec = item_specs.EmbeddingTrainSpec(incremental=action == "add")
         embeddings.training_start(embedding=found, spec=spec, actor=request.actor)
     return redirect("embedding", project=project.key, key=key)
 

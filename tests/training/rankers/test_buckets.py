@@ -105,6 +105,19 @@ def test_a_failed_run_is_tried_again_after_a_rest_and_a_cancelled_one_publishes_
     assert work()["number"] == 1
 
 
+def test_a_ranker_that_breaks_holds_up_no_other(caplog):
+    buckets = [{"key": key, "policy": {"name": "model"}} for key in ("all", "broken")]
+    run = Run(mode="per_request", arms="abcd", buckets=buckets[::-1], metrics=FUNNEL)
+    shoppers(run, 300)
+    fields = {"figures": {}, "rows": 1, "learnt_until": run.time(0), "read_until": run.time(0)}
+    run.experiment.buckets.get(key="broken").versions.create(
+        number=1, layers="all", target={"unreadable": 1}, **fields
+    )
+    schedule.train_rankers()
+    assert "Scheduled training failed" in caplog.text
+    assert Job.objects.get().params["bucket"] == run.experiment.buckets.get(key="all").pk
+
+
 def test_old_versions_are_pruned_but_not_the_one_in_service(monkeypatch):
     run = running({"name": "model"}, metrics=FUNNEL)
     fields = {"target": {}, "figures": {}, "rows": 1, "learnt_until": run.time(0)}
