@@ -18,7 +18,7 @@ import numpy as np
 from allocation import Arm, Feedback, make_policy
 from allocation.base.types import Floats, Ints
 from allocation.luck import (
-    Counts,
+    MetricTotals,
     Milestone,
     Traffic,
     against_even_split,
@@ -142,7 +142,7 @@ def luck_at(case: Case, name: str, own: Look, other: Look) -> float:
         return 0.0
     shown, clicks = own.shown + other.shown, own.clicks + other.clicks
     rate = clicks.sum() / shown.sum()
-    counts = Counts(shown, clicks, rate * (1 - rate))
+    counts = MetricTotals(shown, clicks, rate * (1 - rate))
     horizon = milestone_of(own, other).horizon
     traffic = Traffic(own.shown, max(own.shown.sum(), horizon) / own.updates, case.sticky)
     return luck_of({"name": name}, traffic, counts, [counts], horizon=horizon)[0]

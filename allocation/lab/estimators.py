@@ -32,7 +32,7 @@ class EstimatorSums:
     def add(
         self, rows: LogRows, play: Play, weight: Floats, kept: Floats, expected: Floats | None
     ) -> None:
-        """`kept` weighs the rows that replay accepted; `expected` is of the logged arms."""
+        """Add rows. `kept` weighs those that replay accepted; `expected` is of the logged arms."""
         terms = np.zeros((9, rows.size))
         terms[ROWS], terms[REWARD], terms[WEIGHT], terms[KEPT] = 1.0, rows.reward, weight, kept
         terms[WEIGHTED], terms[KEPT_REWARD] = weight * rows.reward, kept * rows.reward
@@ -98,7 +98,7 @@ def _about(value: float, error: float) -> tuple[float, float]:
 
 
 def _rate_interval(value: float, error: float, size: float) -> tuple[float, float]:
-    """Wilson's, for as many trials as give this error: few clicks understate their own spread."""
+    """Wilson's interval, for as many trials as give this error. It holds with few clicks."""
     rate = min(max(value, 0.0), 1.0)
     if 0 < rate < 1 and error > 0:
         size = rate * (1 - rate) / error**2
@@ -111,7 +111,7 @@ def _rate_interval(value: float, error: float, size: float) -> tuple[float, floa
 
 
 def _direct(value: float, robust: PolicyValue, binary: bool) -> PolicyValue:
-    """The model's own error does not shrink with the log, so this reaches as far as DR's does."""
+    """The direct estimate. Its bias does not shrink with the log, so it reaches as far as DR."""
     reach = max(abs(end - value) for end in robust.interval)
     low, high = value - reach, value + reach
     return PolicyValue(value, (max(low, 0.0), min(high, 1.0)) if binary else (low, high))

@@ -77,8 +77,9 @@ class LogRows(NamedTuple):
 
 
 class Log:
-    """`arrivals` gives the time at which each arm that came later was added.
+    """Logged impressions, with what off-policy estimates need to know about them.
 
+    `arrivals` gives the time at which each arm that came later was added.
     `conditional` says that a slot's probability is given the earlier slots, as in our own logs,
     rather than the overall chance of that arm in that position. `uniform` vouches that rows
     without probabilities were chosen evenly at random.
@@ -103,6 +104,7 @@ class Log:
         self.has_contexts = False
         self._even, self._states_offers, self._spans = True, bool(arrivals), Spans()
         self._last_time = -math.inf
+        # No float above zero is smaller than e to the power of -746.
         self._probabilities = np.zeros(746 * _BINS, np.int64)
         self._offers: dict[int, _Offers] = defaultdict(_Offers)
         self._chunks = 0
@@ -221,9 +223,10 @@ class Log:
         return {} if known else self._spans.partial(self.size)
 
     def answerable(self) -> "Log":
-        """Only the first slots, where the later ones' chances cannot be worked out.
+        """This log, or only its first slots if the later ones' chances cannot be worked out.
 
-        Those depend on what the logger would have put earlier for that very context.
+        In a personalised slate, those depend on what the logger would have put earlier for that
+        very context.
         """
         if not (self.conditional and self.depth > 1 and self.has_contexts) or self._even:
             return self

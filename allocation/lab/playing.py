@@ -29,7 +29,7 @@ class Play(NamedTuple):
 
 
 def play(policy: Policy, log: Log, rows: LogRows, expectation: Expectation | None) -> Play:
-    """Exact for single arms. Slates are sampled, which adds noise but no bias."""
+    """Ask the policy about these rows. Slates are sampled, which adds noise but no bias."""
     now = 0.0 if rows.at is None else float(rows.at[0])
     personal = policy.contextual and rows.contexts is not None
     contexts, index = distinct(rows.contexts if personal else None, rows.size)

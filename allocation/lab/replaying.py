@@ -64,7 +64,7 @@ def _play_through(
     seed: int,
     progress: Progress,
 ) -> None:
-    # A stream of its own: a made-up log may have been drawn with this very seed.
+    # A random stream of its own: a made-up log may have been drawn with this very seed.
     rng, rate = np.random.default_rng([seed, *b"replay"]), log.low_probability
     window = min(batch / rate, log.size / MIN_UPDATES, MAX_WINDOW)
     if log.has_contexts:
@@ -74,9 +74,9 @@ def _play_through(
         for rows in chunk.parts(max(int(window), 1)):
             assert rows.probability is not None
             expectation = rewards.expect(rows, decisions) if rewards else None
-            luck = rng.random(rows.size)
+            draws = rng.random(rows.size)
             for run in runs:
-                run.step(rows, expectation, luck, rate, later=seen >= EARLIER_SHARE * log.size)
+                run.step(rows, expectation, draws, rate, later=seen >= EARLIER_SHARE * log.size)
                 progress(seen / log.size)
             seen, decisions = seen + rows.size, decisions + len(rows.starts())
 
@@ -99,7 +99,7 @@ class PolicyReplay:
         self.parts = EstimatorSums(len(log.arms)), EstimatorSums(len(log.arms))
 
     def step(
-        self, rows: LogRows, expectation: Expectation | None, luck: Any, rate: float, later: bool
+        self, rows: LogRows, expectation: Expectation | None, draws: Any, rate: float, later: bool
     ) -> None:
         assert rows.probability is not None
         self._admit_arms(rows)
@@ -110,7 +110,7 @@ class PolicyReplay:
         # Rejection sampling. A row too rare to be kept as often as it should be counts for more.
         # An even split gives no arm more than 1/K, so K times as many rows can be kept.
         odds = rate * weight * (len(self.policy.keys) if self.policy.is_uniform else 1)
-        accepted = luck < odds
+        accepted = draws < odds
         expected = expectation.of(rows.arm) if expectation else None
         self.parts[later].add(rows, played, weight, accepted * np.maximum(odds, 1.0), expected)
         if self.policy.learns and len(kept := accepted.nonzero()[0]):
@@ -141,11 +141,11 @@ class PolicyReplay:
                 ripe = int(np.maximum.accumulate(rows.at).searchsorted(now - self.delay, "right"))
                 if ripe < rows.size:
                     self.waiting.appendleft(rows.part(ripe, rows.size))
-                    self._teach(rows.part(0, ripe), now)
+                    self._update(rows.part(0, ripe), now)
                     return
-            self._teach(rows, now)
+            self._update(rows, now)
 
-    def _teach(self, rows: LogRows, now: float | None) -> None:
+    def _update(self, rows: LogRows, now: float | None) -> None:
         contexts = rows.contexts if self.policy.contextual else None
         position = rows.position if self.log.depth > 1 else None
         if rows.at is None and position is None:

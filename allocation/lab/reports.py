@@ -44,7 +44,7 @@ class PolicyEstimates(Struct, kw_only=True):
 
 
 class PolicyResult(PolicyEstimates, kw_only=True):
-    """Over the whole log. Settings are chosen on the `earlier` part and judged on the `later`."""
+    """A policy over the whole log. Settings are chosen on `earlier` and judged on `later`."""
 
     policy: str
     spec: dict[str, Any]
@@ -66,8 +66,9 @@ class LogSummary(Struct):
 
 
 class ReplayReport(Struct):
-    """`ranking` is best first, and None if the log cannot tell; `verdict` says which, and why.
+    """What a replay found for each policy, and which is best.
 
+    `ranking` is best first, and None if the log cannot tell; `verdict` says which, and why.
     `frontier` lists the policies that none beat on both reward and `measure` in the earlier part.
     """
 

@@ -11,7 +11,7 @@ from allocation.lab.log import Log, LogRows
 from allocation.policies.registry import make_policy
 
 FOLDS = 2
-# Curves pay for their cost while the log is small. With very many arms, contexts do not.
+# Above these sizes, a log is fitted without kernel features, or without contexts, to save time.
 CURVED_ROWS, MAX_CONTEXT_ARMS = 200_000, 2000
 FIRST_BATCH, BATCH_GROWTH = 256, 1.5
 
@@ -29,7 +29,7 @@ class Expectation(NamedTuple):
 
 
 class RewardModel:
-    """Each decision is predicted by the model that never saw it."""
+    """Predicts any arm's reward in a logged row, by a model that was fitted without that row."""
 
     def __init__(self, log: Log, progress: Callable[[int], None]) -> None:
         self.contextual = log.has_contexts and len(log.arms) <= MAX_CONTEXT_ARMS
@@ -38,7 +38,7 @@ class RewardModel:
         decisions = seen = 0
         for chunk in log.chunks():
             while chunk.size:
-                # Lessons start small, since each also revises the strength of the prior.
+                # Batches start small, since each also revises the strength of the prior.
                 rows = next(chunk.parts(max(FIRST_BATCH, int(seen * (BATCH_GROWTH - 1)))))
                 self._learn(rows, folds_of(rows, decisions))
                 decisions, seen = decisions + len(rows.starts()), seen + rows.size

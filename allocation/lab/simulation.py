@@ -91,7 +91,7 @@ class Step(NamedTuple):
 
 
 def steps(policy: Policy, world: World, rounds: int, batch: int, seed: Any) -> Iterator[Step]:
-    """A round takes a second, for policies that forget."""
+    """Play the policy batch by batch. For policies that forget, a round takes a second."""
     rng, start, contexts = np.random.default_rng(seed), world.table(), world.contexts()
     if world.impressions:
         shown = np.array(world.impressions)
@@ -127,7 +127,7 @@ def simulate(
     """Run each policy `runs` times on the same visitors. It learns after every `batch` rounds."""
     specs = grid(*policies)
     check_size(world, rounds, runs, batch, seed)
-    marks = np.unique(np.linspace(0, rounds, POINTS + 1).round().astype(int))
+    points = np.unique(np.linspace(0, rounds, POINTS + 1).round().astype(int))
     curves, best = [], 0.0
     for number, spec in enumerate(specs):
         results = []
@@ -142,9 +142,9 @@ def simulate(
                 history.append(_account(step))
                 progress(done + len(history) * batch / rounds / (len(specs) * runs))
             results.append((np.array(history), _greedy_loss(policy, world, step)))
-        curves.append(_curve(spec, results, marks))
+        curves.append(_curve(spec, results, points))
         best = float(np.mean([h[:, BEST].sum() / rounds for h, _ in results]))
-    return Simulation(marks.tolist(), runs, best, curves)
+    return Simulation(points.tolist(), runs, best, curves)
 
 
 def check_size(world: World, rounds: int, runs: int, batch: int, seed: int) -> None:
@@ -177,10 +177,10 @@ def _greedy_loss(policy: Policy, world: World, last: Step) -> float:
     return float((last.rates.max(axis=1) - last.rates[np.arange(len(believed)), believed]).mean())
 
 
-def _curve(spec: Spec, results: list[tuple[Floats, float]], marks: Ints) -> Curve:
+def _curve(spec: Spec, results: list[tuple[Floats, float]], points: Ints) -> Curve:
     history = np.array([history for history, _ in results])
     ends = np.append(0, history[0, :, SIZE].cumsum())
-    regret = [np.interp(marks, ends, np.append(0, run[:, LOST].cumsum())) for run in history]
+    regret = [np.interp(points, ends, np.append(0, run[:, LOST].cumsum())) for run in history]
     low, high = np.quantile(regret, (0.1, 0.9), axis=0)
     whole = history.sum(axis=(0, 1))
     late = history[:, -max(history.shape[1] // 5, 1) :].sum(axis=(0, 1))

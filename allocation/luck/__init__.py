@@ -4,12 +4,12 @@ docs/learning-buckets.md describes the method.
 """
 
 from allocation.luck.even import against_even_split, is_even_split_for
-from allocation.luck.rates import Counts
+from allocation.luck.rates import MetricTotals
 from allocation.luck.replay import has_luck
 from allocation.luck.variance import Milestone, Traffic, luck_of
 
 __all__ = [
-    "Counts",
+    "MetricTotals",
     "Milestone",
     "Traffic",
     "against_even_split",

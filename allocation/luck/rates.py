@@ -14,7 +14,7 @@ SHAPES = np.geomspace(0.5, 50_000, 21)[:, None]
 SHIFT = 5.0
 
 
-class Counts(NamedTuple):
+class MetricTotals(NamedTuple):
     """A metric's impressions and total per arm, over all buckets, and an impression's variance."""
 
     shown: Floats
@@ -26,14 +26,14 @@ class Counts(NamedTuple):
         return bool(self.variance > 0 and self.shown.sum() > 0 and self.total.any())
 
 
-class Posterior:
+class RatePosterior:
     """Gamma posteriors of the arms' rates, under a prior that is fitted to all the arms.
 
     Any reward is treated as a Poisson count of events that are each worth `worth`, chosen so that
     the mean and the variance are the metric's own. Rates are in events per impression.
     """
 
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: MetricTotals) -> None:
         self.shown, total = counts.shown, counts.total
         if total.min() < 0:
             lowest = min(total.sum() / self.shown.sum(), 0.0)

@@ -6,13 +6,14 @@ is reduced to the few numbers that decide how readily it settles on an arm.
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from allocation.base.types import Floats
-from allocation.policies.auto import Auto
-from allocation.policies.registry import learns, settings_of
+from allocation.policies.info import ReducedRule
+from allocation.policies.registry import info_of, learns, settings_of
+from allocation.policies.settings import random_share
 
 STEPS = 32
 BISECTIONS = 14
@@ -21,43 +22,19 @@ BISECTIONS = 14
 TIE = 0.005
 
 
-class Rule(NamedTuple):
-    """An arm's score is its posterior mean, plus a bonus and noise in posterior deviations."""
-
-    # The share of traffic that is spread evenly.
-    explore: float
-    noise: float = 0.0
-    bonus: float = 0.0
-    # The weight of the bonus of KL-UCB+, which grows as an arm's share of the traffic falls.
-    optimism: float = 0.0
-    # The `c` of UCB1, in the reward's own units.
-    textbook: float | None = None
-    prior_events: float = 1.0
-
-
 def has_luck(spec: Mapping[str, Any]) -> bool:
     """Whether what the policy serves depends on earlier rewards, as they come or by training."""
-    return learns(spec) or spec["name"] == "model"
+    return learns(spec) or info_of(spec).trained
 
 
-def rule_of(spec: Mapping[str, Any]) -> Rule:
+def rule_of(spec: Mapping[str, Any]) -> ReducedRule:
     settings = settings_of(spec)
-    explore = 1 - (1 - settings.get("floor", 0.0)) * (1 - settings.get("epsilon", 0.0))
-    rules = {
-        "thompson": Rule(explore, noise=1.0),
-        "ucb": Rule(explore, optimism=1.0, textbook=settings.get("c")),
-        "epsilon_greedy": Rule(explore),
-        "auto": Rule(explore, noise=0.25, optimism=0.55, prior_events=Auto.prior_clicks),
-        "best_arm": Rule((1 + explore) / 2, noise=1.0),
-        "linucb": Rule(explore, bonus=1.0, prior_events=4.0),
-        "model": Rule(explore, prior_events=10.0),
-        "dueling": Rule(0.1, noise=0.5, prior_events=10.0),
-    }
-    return rules[spec["name"]]
+    rule = info_of(spec).reduced(settings)
+    return rule._replace(explore=rule.explore + (1 - rule.explore) * random_share(settings))
 
 
 def replay(
-    rule: Rule,
+    rule: ReducedRule,
     rates: Floats,
     *,
     impressions: float,
@@ -102,7 +79,7 @@ def _step_ends(impressions: float, batch: float, per_event: float) -> list[float
 
 
 def _scores(
-    rule: Rule, shown: Floats, events: Floats, usual: Floats, strength: Floats, worth: float
+    rule: ReducedRule, shown: Floats, events: Floats, usual: Floats, strength: Floats, worth: float
 ) -> tuple[Floats, Floats]:
     """Scores and posterior deviations, as square roots of rates, where a count's noise is even."""
     known, total = shown + strength, float(shown[0].sum())

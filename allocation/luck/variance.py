@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocation.base.types import Floats
-from allocation.luck.rates import Counts, Posterior
+from allocation.luck.rates import MetricTotals, RatePosterior
 from allocation.luck.replay import replay, rule_of
 from allocation.policies.registry import learns
 from allocation.ranking.versions import MIN_ROWS
@@ -60,8 +60,8 @@ class Milestone(NamedTuple):
 def luck_of(
     spec: Mapping[str, Any],
     traffic: Traffic,
-    reward: Counts,
-    metrics: Sequence[Counts],
+    reward: MetricTotals,
+    metrics: Sequence[MetricTotals],
     *,
     horizon: float,
     lower_is_better: bool = False,
@@ -72,7 +72,7 @@ def luck_of(
     """
     if not (reward.varies and traffic.shown.any()):
         return [0.0] * len(metrics)
-    rng, posterior = np.random.default_rng(0), Posterior(reward)
+    rng, posterior = np.random.default_rng(0), RatePosterior(reward)
     arms = np.argsort(-reward.shown, kind="stable")[:MOST_ARMS]
     arms = arms[reward.shown[arms] > 0]
     normal = rng.standard_normal((WORLDS, len(arms)))
@@ -97,8 +97,8 @@ def luck_of(
     if contests > 1:
         shares = play(contests)
 
-    def variance(metric: Counts) -> float:
-        own = Posterior(metric)
+    def variance(metric: MetricTotals) -> float:
+        own = RatePosterior(metric)
         # The same draws for every metric: an arm that is barely known is taken to be as good or as
         # bad on each, which is the cautious guess.
         rates = own.worth * own.draw(arms, normal)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from allocation.base.types import Mask, PolicyError
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.learner import Learner
 from allocation.policies.settings import FLOOR, FORGETTING, Setting
 from allocation.selection import rules
@@ -23,6 +23,7 @@ class BestArm(Learner):
         settings=(RETIRED, FLOOR, *FORGETTING),
         modes=("sticky",),
         retires_arms=True,
+        reduced=lambda settings: ReducedRule(explore=0.5, noise=1.0),
     )
     rule = rules.leader_and_rivals
 

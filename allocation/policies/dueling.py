@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from allocation.base.feedback import check_feedback
 from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 from allocation.features.encoding import MAX_NAME
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.policy import Policy
 from allocation.policies.settings import (
     MAX_SLATE,
@@ -55,6 +55,7 @@ class Dueling(Policy):
         explores=False,
         duels=True,
         online_only="it learns only from clicks on slates that it interleaved itself",
+        reduced=lambda settings: ReducedRule(explore=0.1, noise=0.5, prior_events=10.0),
     )
     rule = rules.highest
 
@@ -68,7 +69,7 @@ class Dueling(Policy):
         self._live: tuple[Pool, CandidateColumns] | None = None
 
     def choose(self, context: Context = None) -> Choice:
-        """The duel is kept until `learn` hears of this arm."""
+        """Draw one arm, and keep its duel until `learn` reports that arm's reward."""
         slate = self.slate(1, context=context)
         choice = slate.choices[0] if slate.choices else self._choose_by_slate(context)
         self._pending[choice.arm].append(slate.context)
@@ -82,7 +83,7 @@ class Dueling(Policy):
         *,
         at: ArrayLike | None = None,
     ) -> None:
-        """Rows answer earlier calls of `choose` in order, or bring their slates' own contexts."""
+        """Learn from rows that answer `choose` in order, or that bring their slates' contexts."""
         keys = [self.keys[row] for row in self.known_rows(arms)]
         check_feedback(Feedback(keys, 1.0, rewards, 0.0, at, contexts=contexts))
         given: list[Any] = [None] * len(keys) if contexts is None else list(contexts)
@@ -111,20 +112,20 @@ class Dueling(Policy):
                 moves = self.moves.setdefault(audience, {})
                 for name, along in note.direction.items():
                     moves[name] = moves.get(name, 0.0) + push * max(min(along, 10.0), -10.0)
-        self._forget_the_least()
+        self._drop_smallest_weights()
 
     def describe(self, limit: int = 200) -> dict[str, Any]:
-        pace, moves = self._pace, self.moves.get(EVERYONE, {})
+        rate, moves = self._learning_rate, self.moves.get(EVERYONE, {})
         largest = nlargest(limit, moves, key=lambda name: abs(moves[name]))
         return super().describe(limit) | {
             "ranker_reward": float(self.earned[0]),
             "perturbed_reward": float(self.earned[1]),
-            "moved": [{"input": name, "by": pace * moves[name]} for name in largest],
+            "moved": [{"input": name, "by": rate * moves[name]} for name in largest],
         }
 
     @property
-    def _pace(self) -> float:
-        """A reward of the usual size, be it a click or a minute, moves the weights one step."""
+    def _learning_rate(self) -> float:
+        """The learning rate, scaled so that a reward of the usual size moves one `step`."""
         total, squares = abs(self.earned[0] + self.earned[1]), self.earned[2]
         return float(self.settings["step"] * total / squares) if squares > 1e-12 else 0.0
 
@@ -152,7 +153,7 @@ class Dueling(Policy):
         return Slate(choices, with_note(record, note))
 
     def _builder(self, pool: Pool, free: Mask, context: Context, now: float) -> SlateBuilder:
-        """For `weights`, which describes the ranker without a perturbation."""
+        """The ranker's own order, without a perturbation, which is what `weights` reports."""
         places, names, values, _ = self._columns(pool, free)
         score = values @ self._weights(names, without_note(context))
         return SlateBuilder(pool, free, self.rules, ranking(places, score))
@@ -162,7 +163,7 @@ class Dueling(Policy):
         for audience in audiences:
             if moves := self.moves.get(audience):
                 weights += [moves.get(name, 0.0) for name in names]
-        weights *= self._pace / len(audiences)
+        weights *= self._learning_rate / len(audiences)
         if start := next((name for name in (SCORE, ORDER) if name in names), None):
             weights[names.index(start)] += 1.0
         return weights
@@ -175,7 +176,7 @@ class Dueling(Policy):
             self._live = pool, columns_of(pool, places, ordered=False)
         return self._live[1]
 
-    def _forget_the_least(self) -> None:
+    def _drop_smallest_weights(self) -> None:
         for audience, moves in self.moves.items():
             if len(moves) > 2 * MAX_WEIGHTS:
                 kept = nlargest(MAX_WEIGHTS, moves.items(), key=lambda pair: abs(pair[1]))
@@ -194,6 +195,6 @@ class Dueling(Policy):
 
 
 def _audiences(record: Mapping[str, Any]) -> list[str]:
-    """Each text or flag in the context has weights of its own, beside everyone's."""
+    """The audiences whose weights apply: everyone, and one for each text or flag in the context."""
     named = [f"{k}={v}"[:MAX_NAME] for k, v in record.items() if isinstance(v, str | bool)]
     return [EVERYONE, *sorted(named)[:AUDIENCES_PER_REQUEST]]

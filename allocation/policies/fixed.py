@@ -29,6 +29,7 @@ class Fixed(Policy):
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         super().__init__(spec, table, seed)
+        # An even split is all exploration, which needs no shortlist.
         if not (self.settings["weights"] or self.rules.mmr):
             self.rules = self.rules._replace(explore=1.0)
 
@@ -38,6 +39,6 @@ class Fixed(Policy):
         places = np.array(sorted(place for place in weighted if free[place]), np.int64)
         if not len(places):
             places = free.nonzero()[0]
-            return Shortlist(places, np.ones(len(places)), np.zeros(len(places)))
+            return Shortlist.certain(places, np.ones(len(places)))
         score = np.array([weighted[place] for place in places.tolist()])
-        return Shortlist(places, score / score.max(), np.zeros(len(places)))
+        return Shortlist.certain(places, score / score.max())

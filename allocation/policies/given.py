@@ -1,7 +1,5 @@
 """The `given` policy: the caller's own ranking, as a baseline."""
 
-import numpy as np
-
 from allocation.base.types import Mask
 from allocation.policies.info import PolicyInfo
 from allocation.policies.policy import Policy
@@ -26,4 +24,4 @@ class Given(Policy):
 
     def _shortlist(self, pool: Pool, free: Mask) -> Shortlist:
         places = free.nonzero()[0][:MAX_SLATE]
-        return Shortlist(places, -places.astype(float), np.zeros(len(places)))
+        return Shortlist.certain(places, -places.astype(float))

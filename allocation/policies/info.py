@@ -1,10 +1,28 @@
 """What the rest of Manyarms needs to know about a policy, so that nothing tests its name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from allocation.policies.settings import MODES, Setting
+
+
+class ReducedRule(NamedTuple):
+    """How readily a policy settles on an arm, in the few numbers that `allocation.luck` replays.
+
+    An arm's score is its posterior mean, plus a bonus and noise in posterior deviations. The
+    defaults describe a greedy policy.
+    """
+
+    # The share of traffic that is spread evenly, besides the settings `floor` and `epsilon`.
+    explore: float = 0.0
+    noise: float = 0.0
+    bonus: float = 0.0
+    # The weight of the bonus of KL-UCB+, which grows as an arm's share of the traffic falls.
+    optimism: float = 0.0
+    # The `c` of UCB1, in the reward's own units.
+    textbook: float | None = None
+    prior_events: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +55,8 @@ class PolicyInfo:
     reads_lists: bool = False
     # Why the lab cannot replay or simulate it; empty if it can.
     online_only: str = ""
+    # For one that learns or is trained: its choice rule in brief, given its settings.
+    reduced: Callable[[Mapping[str, Any]], ReducedRule] = lambda settings: ReducedRule()
 
     @property
     def is_bandit(self) -> bool:

@@ -14,7 +14,6 @@ from allocation.policies.settings import (
     Setting,
 )
 from allocation.ranking.team_draft import TeamDraft, ranking
-from allocation.selection import rules
 from allocation.selection.arms import ArmTable, Pool
 
 # fmt: off
@@ -40,7 +39,6 @@ class Interleave(Given):
         reads_lists=True,
         online_only="it needs the caller's two lists, and clicks on their mix",
     )
-    rule = rules.highest
 
     @classmethod
     def check(cls, settings: Mapping[str, Any], arms: Collection[str]) -> None:

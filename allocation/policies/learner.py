@@ -22,6 +22,9 @@ TRIALS_BEFORE_BUDGET = 10
 
 
 class Learner(Policy):
+    """A bandit that keeps a posterior for each arm. A subclass may score them in `_score`."""
+
+    # How many clicks the prior is worth.
     prior_clicks: ClassVar[float] = 1.0
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from allocation.base.feedback import FeedbackRows
 from allocation.base.types import Choice, Context, Feedback, Floats, Ints, Mask, Seen, Slate, Visit
 from allocation.features.encoding import HOUR, UNIT_CTR, as_record
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.learner import LARGE_POOL, Learner
 from allocation.policies.settings import (
     FEATURES,
@@ -48,6 +48,7 @@ class LinUcb(Learner):
         modes=PER_REQUEST,
         contextual=True,
         learns_arm_features=True,
+        reduced=lambda settings: ReducedRule(bonus=1.0, prior_events=4.0),
     )
     rule = rules.highest
     curved: ClassVar[bool] = False

@@ -23,7 +23,7 @@ from allocation.base.types import (
     Visit,
 )
 from allocation.features.encoding import as_record
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.policy import Policy
 from allocation.policies.settings import (
     EPSILON,
@@ -42,7 +42,7 @@ from allocation.selection.arms import UNKNOWN, ArmTable, Pool
 from allocation.selection.samplers import Shortlist
 from allocation.selection.slates import SlateBuilder
 
-# Exploration also reaches the candidates beyond these.
+# The network scores at most this many candidates. Exploration also reaches the rest.
 MAX_SCORED = 1000
 RECENT_CLICKS = 10
 
@@ -63,7 +63,10 @@ TRAINING = (
 
 
 class LearnedRanker(Policy):
-    """Until it has a network it serves the caller's order, or with no candidates any arm."""
+    """Ranks the candidates by a neural network's expected reward.
+
+    Until it has a network, it serves the caller's order, or with no candidates any arm.
+    """
 
     info = PolicyInfo(
         label="Learned ranker",
@@ -74,12 +77,12 @@ class LearnedRanker(Policy):
         contextual=True,
         trained=True,
         online_only="it would have to be trained again and again on the few rows that it matches",
+        reduced=lambda settings: ReducedRule(prior_events=10.0),
     )
     rule = rules.highest
 
     def __init__(self, spec: dict[str, Any], table: ArmTable, seed: int | None) -> None:
         super().__init__(spec, table, seed)
-        self.rules = self.rules._replace(explore=self.settings["epsilon"])
         self.network: Network | None = None
         # Whether to log the unit's latest clicks, which only an embedding can make sense of.
         self.follows_clicks = False
@@ -182,10 +185,10 @@ class LearnedRanker(Policy):
             places, given = free.nonzero()[0], pool.standard_scores
             if (network := self.network) is None:
                 if pool is self.table.live and given is None:
-                    return Shortlist(places, np.zeros(len(places)), np.zeros(len(places)))
+                    return Shortlist.certain(places, np.zeros(len(places)))
                 places = places[:MAX_SCORED]
                 score = -places.astype(float) if given is None else given[places]
-                return Shortlist(places, score, np.zeros(len(places)))
+                return Shortlist.certain(places, score)
             if pool is self.table.live:
                 embedded, best_first = self._live_items(network)
                 places = np.sort(best_first[free[best_first]][:MAX_SCORED])
@@ -195,7 +198,7 @@ class LearnedRanker(Policy):
                 items = network.embed([pool.arm(place) for place in places.tolist()])
             own = np.zeros(len(places)) if given is None else given[places]
             score = network.rank(items, own, record, recent)
-            return Shortlist(places, score, np.zeros(len(places)))
+            return Shortlist.certain(places, score)
 
         return SlateBuilder(pool, free, self.rules, shortlist)
 

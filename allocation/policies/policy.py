@@ -1,4 +1,4 @@
-"""What every policy does: keep its arms, take feedback, deal slates and be published."""
+"""What every policy does: keep its arms, take feedback, build slates and be published."""
 
 import time
 from bisect import bisect_left
@@ -26,18 +26,23 @@ from allocation.base.types import (
     Visit,
 )
 from allocation.policies.info import PolicyInfo
-from allocation.policies.settings import MAX_SLATE
+from allocation.policies.settings import MAX_SLATE, random_share
 from allocation.posteriors.neighbour_prior import VectorsOf
 from allocation.selection.arms import LIVE, RETIRED, UNLISTED, ArmTable, Pool, as_arm
 from allocation.selection.rules import Rule
 from allocation.selection.samplers import Shortlist
 from allocation.selection.slates import SlateBuilder, SlateRules
 
+# A model remembers about this many arms of each status, so that it cannot grow without end.
 MAX_RETIRED = MAX_UNLISTED = 10_000
 
 
 class Policy:
-    """A subclass names its choice rule and scores the candidates. Not safe between threads."""
+    """Chooses among arms, and knows the probability of each choice. Not safe between threads.
+
+    A subclass declares its `info`, scores the candidates in `_shortlist`, and names the `rule`
+    that turns those scores into probabilities. A bandit starts from `Learner` instead.
+    """
 
     info: ClassVar[PolicyInfo]
     rule: ClassVar[Rule]
@@ -52,7 +57,7 @@ class Policy:
         self.random = Random(None if seed is None else int(seed))
         self.rules = SlateRules(
             type(self).rule,
-            settings.get("floor", 0.0),
+            random_share(settings),
             frozenset(slot - 1 for slot in settings.get("explore_slots") or ()),
             settings.get("new_arm_share", 0.0),
             settings.get("max_per_category"),
@@ -61,7 +66,7 @@ class Policy:
         self.vectors_of: VectorsOf | None = None
         # Saved with the model, for whoever calls `note_arms`: how current the noted arms are.
         self.noted_to: list[str] = []
-        self._wheel: tuple[list[float], list[Choice]] | None = None
+        self._cumulative: tuple[list[float], list[Choice]] | None = None
 
     @classmethod
     def check(cls, settings: Mapping[str, Any], arms: Collection[str]) -> None:
@@ -93,12 +98,15 @@ class Policy:
 
     def choose(self, context: Context = None) -> Choice:
         """Draw one of the live arms."""
-        if self._wheel is None:
+        if self._cumulative is None:
             if self.table.attributes.expires_at is not None or not len(self.table.live):
                 return self._choose_by_slate(context)
             choices = [Choice(*pair) for pair in self.weights().items() if pair[1] > 0]
-            self._wheel = np.cumsum([choice.probability for choice in choices]).tolist(), choices
-        cumulative, choices = self._wheel
+            self._cumulative = (
+                np.cumsum([choice.probability for choice in choices]).tolist(),
+                choices,
+            )
+        cumulative, choices = self._cumulative
         return choices[bisect_left(cumulative, self.random.random() * cumulative[-1])]
 
     def weights(self, context: Context = None, *, now: float | None = None) -> dict[str, float]:
@@ -147,7 +155,7 @@ class Policy:
     def update(
         self, feedback: Feedback, now: float | None = None, window: float | None = None
     ) -> None:
-        """Apply differences at time `now`; a showing may be rewarded for `window` seconds.
+        """Apply differences at time `now`; an impression may be rewarded for `window` seconds.
 
         Bad feedback changes nothing. Feedback for an unknown arm is kept for when it is offered.
         """
@@ -229,6 +237,7 @@ class Policy:
         """
 
     def _shortlist(self, pool: Pool, free: Mask) -> Shortlist:
+        """Score the candidates that `free` marks, or the most promising of them."""
         raise NotImplementedError
 
     def _absorb(
@@ -260,6 +269,7 @@ class Policy:
         return self._builder(pool, pool.available(now), context, now).first_slot()
 
     def _allowed(self, pool: Pool, seen: Seen | None, now: float) -> Mask:
+        """The available candidates, less those that the unit has read or seen too often."""
         free = pool.available(now)
         if seen is not None:
             barred = []
@@ -305,7 +315,7 @@ class Policy:
 
     def changed(self) -> None:
         """Drop whatever was derived from the arms or the feedback."""
-        self._wheel = None
+        self._cumulative = None
 
     def _state(self) -> dict[str, Any]:
         state = {"status": self.table.status, "founders": self.table.initial_arms}

@@ -1,7 +1,7 @@
 """What a policy's setting is, how its value is checked, and the settings that policies share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -45,6 +45,7 @@ class Setting:
     prominent: bool = False
 
 
+# `Policy` and `Learner` act on these by name, for any policy that lists them.
 # fmt: off
 SLATE_RULES = (
     Setting("max_per_category", "Cap per category", "Most arms of one category in a slate.",
@@ -86,6 +87,13 @@ EPSILON = Setting("epsilon", "ε", "Share of random choices.", default=0.1, maxi
 EXPLORE_SLOTS = Setting("explore_slots", "Exploration slots", "Positions, from 1, filled at "
                         "random.", "slots", minimum=1, maximum=MAX_SLATE)
 # fmt: on
+
+
+def random_share(settings: Mapping[str, Any]) -> float:
+    """The share of choices that are made evenly at random: the floor, and ε of the rest."""
+    floor: float = settings.get("floor", 0.0)
+    epsilon: float = settings.get("epsilon", 0.0)
+    return floor + (1 - floor) * epsilon
 
 
 def check_value(setting: Setting, value: object) -> Any:

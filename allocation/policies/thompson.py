@@ -1,6 +1,6 @@
 """The `thompson` policy: Thompson sampling."""
 
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.learner import Learner
 from allocation.policies.settings import LEARNING, PRIORS
 from allocation.selection import rules
@@ -13,5 +13,6 @@ class Thompson(Learner):
         label="Thompson sampling",
         description="Gives each arm its probability of being the best.",
         settings=(*LEARNING, *PRIORS),
+        reduced=lambda settings: ReducedRule(noise=1.0),
     )
     rule = rules.matching

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from allocation.base.types import Floats
-from allocation.policies.info import PolicyInfo
+from allocation.policies.info import PolicyInfo, ReducedRule
 from allocation.policies.learner import Learner
 from allocation.policies.settings import (
     LEARNING,
@@ -28,6 +28,7 @@ class Ucb(Learner):
         label="Upper confidence bound",
         description="Serves the arm that could be the best.",
         settings=(C, *LEARNING, *PRIORS),
+        reduced=lambda settings: ReducedRule(optimism=1.0, textbook=settings["c"]),
     )
     rule = rules.highest
 

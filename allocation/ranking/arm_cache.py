@@ -1,4 +1,4 @@
-"""Most candidates come again and again, so what is derived from each is kept."""
+"""A cache of what is derived from each arm, since most candidates come again and again."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -10,7 +10,7 @@ MAX_KEPT = 50_000
 
 
 class ArmCache(Generic[T]):
-    """An entry serves only an arm that is described alike. Threads may share it."""
+    """Derives an arm's value again only if its features or categories change. Thread-safe."""
 
     def __init__(self, derive: Callable[[list[Arm]], Sequence[T]]) -> None:
         self._derive = derive

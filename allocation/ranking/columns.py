@@ -34,7 +34,7 @@ _flat = ArmCache(lambda arms: [_flattened(arm) for arm in arms])
 
 
 def columns_of(pool: Pool, places: Ints, *, ordered: bool) -> CandidateColumns:
-    """Numbers count in standard deviations among the candidates, so their units do not matter."""
+    """The candidates' inputs, with numbers standardised so that their units do not matter."""
     if not len(places):
         return CandidateColumns(places, [], np.zeros((0, 0)), np.zeros(0))
     layouts, numbers = zip(*_flat.of([pool.arm(place) for place in places.tolist()]), strict=True)

@@ -27,7 +27,7 @@ class Shown(NamedTuple):
 
 
 class Examples:
-    """A row for each slot. `arm_of` describes the arms that their requests did not."""
+    """Training rows, one for each slot. `arm_of` describes the arms that their requests did not."""
 
     def __init__(self, slates: Iterable[Shown], arm_of: Callable[[str], Arm] = Arm) -> None:
         self.arms: list[Arm] = []

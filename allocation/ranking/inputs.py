@@ -22,7 +22,7 @@ SAMPLE = 20_000
 
 
 class ScaledEncoder:
-    """Records as numbers of about 1, with long tails drawn in."""
+    """Encodes records as robustly scaled numbers, with long tails compressed by arcsinh."""
 
     def __init__(self, names: Any, centre: Floats32, scale: Floats32) -> None:
         self.encoder = Inferred(MAX_COLUMNS, VALUES_PER_FIELD, names)
@@ -51,7 +51,7 @@ class ScaledEncoder:
 
 
 class Items(NamedTuple):
-    """`row` is 0 for an arm with no weights of its own."""
+    """Arms as a network's inputs. `row` is 0 for an arm with no weights of its own."""
 
     row: NDArray[np.int32]
     columns: Floats32
@@ -59,7 +59,7 @@ class Items(NamedTuple):
 
 
 class Units(NamedTuple):
-    """`vector` points towards what the unit last clicked."""
+    """Contexts as a network's inputs. `vector` points towards what the unit last clicked."""
 
     columns: Floats32
     vector: Floats32

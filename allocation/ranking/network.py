@@ -104,7 +104,7 @@ class Network:
         return {"format": FORMAT, "inputs": self.inputs.state(), **parts}
 
     def dumps(self) -> bytes:
-        return storage.encode(storage.Model({}, Raw(storage.pack_arms([])), self.state()))
+        return storage.encode(storage.StoredModel({}, Raw(storage.pack_arms([])), self.state()))
 
     @classmethod
     def loads(cls, data: bytes | memoryview) -> Self:

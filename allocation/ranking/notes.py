@@ -34,7 +34,7 @@ def with_note(record: Mapping[str, Any], note: Note) -> dict[str, Any] | None:
 
 
 def note_of(context: object) -> Note:
-    """A context that no ranker wrote may hold anything under the key."""
+    """The note in a logged context; a blank one if the caller put something else there."""
     try:
         return msgspec.convert(as_record(context).get(KEY) or [{}], tuple[Note])[0]
     except msgspec.ValidationError:

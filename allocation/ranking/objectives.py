@@ -35,7 +35,7 @@ def log_expected(xp: Any, objective: str, logits: Array) -> Array:
 
 
 def loss(xp: Any, objective: str, logits: Array, labels: Array, usual: float) -> Array:
-    """Per row. Times are counted in multiples of `usual`."""
+    """Each row's cross-entropy. Times are counted in multiples of `usual`."""
     first, label = logits[:, 0], labels[:, 0]
     if objective == "watch_time":
         # Each row is a negative, and a positive weighted by its time: the odds are the mean time.
@@ -62,7 +62,7 @@ def logits_of(objective: str, means: Floats) -> Floats:
 
 
 class HeldOutScores(NamedTuple):
-    """On held-out rows. `calibration` is the predicted reward over the real one."""
+    """How well a ranker predicts. `calibration` is the predicted reward over the real one."""
 
     loss: float
     auc: float | None

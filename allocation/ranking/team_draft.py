@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from random import Random
 
-import numpy as np
-
 from allocation.base.types import Floats, Ints, Mask
 from allocation.selection.arms import Pool
 from allocation.selection.samplers import Shortlist
@@ -14,16 +12,16 @@ Ranking = Callable[[Mask], Shortlist]
 
 
 def ranking(places: Ints, score: Floats) -> Ranking:
-    """Of equal scores, the one listed first leads."""
+    """Rank these places by score. Of equal scores, the one listed first leads."""
 
     def shortlist(free: Mask) -> Shortlist:
-        return Shortlist(places, score, np.zeros(len(places))).only(free[places])
+        return Shortlist.certain(places, score).only(free[places])
 
     return shortlist
 
 
 class TeamDraft(SlateBuilder):
-    """In each round a coin says which ranking places its best free candidate first.
+    """Builds a slate from two rankings. In each round a coin says which of them picks first.
 
     `teams` has the ranking, 0 or 1, behind each place. A candidate that both would place next
     says nothing about which is better, so it is nobody's; nor is one that had no rival.

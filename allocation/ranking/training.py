@@ -17,7 +17,7 @@ from allocation.ranking.objectives import loss
 BATCH, RATE, DECAY = 512, 0.005, 0.1
 # What is kept is a running mean of the weights, over about this many steps.
 SMOOTHING = 30
-# A round is half a pass over the rows. Training ends when so many have not helped.
+# A round is half a pass over the rows. Training stops early after PATIENCE without a gain.
 ROUNDS, PATIENCE, MIN_STEPS = 40, 3, 25
 CHECKED_SHARE = 0.1
 # A Gaussian prior on each arm's own weights, so that a few lucky clicks do not move them far.

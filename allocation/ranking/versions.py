@@ -18,7 +18,7 @@ MAX_REFRESHED = 100_000
 
 
 class Trained(NamedTuple):
-    """`rival` is the version in service or, with none, each slot's average reward."""
+    """A new network and its scores, beside those of the one in service or of slots' averages."""
 
     network: Network
     figures: HeldOutScores
@@ -32,7 +32,7 @@ class Trained(NamedTuple):
 
 
 def check_extra() -> None:
-    """Raises `MissingExtra`. Serving needs neither library."""
+    """Raise `MissingExtra` unless training's libraries are installed. Serving needs neither."""
     for module in ("jax", "optax"):
         extras.check(module, "Training the model policy")
 

@@ -14,8 +14,12 @@ from numpy.typing import NDArray
 from allocation.base import storage
 from allocation.base.types import Arm, Floats, Ints, Mask, PolicyError
 
-# An unlisted arm is known only from feedback: it is served when a caller offers it.
-LIVE, UNLISTED, RETIRED = range(3)
+# An arm's status. Stored models hold these numbers, so they must not change.
+LIVE = 0  # Served by default.
+UNLISTED = 1  # Known from feedback or from recall, and served only when offered as a candidate.
+RETIRED = 2  # Never served, even as a candidate, but what was learnt of it is kept.
+# The row of a candidate that the table lacks. As an index it picks an array's last entry, so an
+# array by row must either end in an entry for unknown arms, or have its results masked.
 UNKNOWN = -1
 # Each version of a model repeats its arms. From this many, the last few tables read are kept.
 KEPT_FROM, KEPT_TABLES = 500, 8
@@ -30,7 +34,11 @@ def as_arm(arm: object, field: str = "arms") -> Arm:
 
 
 class ArmTable:
-    """Arms by row. It never changes, so whatever is derived from it can be cached."""
+    """The arms that a model knows, by row, with the status of each.
+
+    The first `initial_arms` rows are those that the policy began with. A table never changes, so
+    whatever is derived from it can be cached.
+    """
 
     def __init__(self, arms: list[Arm], status: NDArray[np.int8], initial_arms: int) -> None:
         self.arms = arms
@@ -42,7 +50,7 @@ class ArmTable:
     @classmethod
     def of(cls, arms: Iterable[str | Arm]) -> "ArmTable":
         listed = [as_arm(arm) for arm in arms]
-        table = cls(listed, np.zeros(len(listed), np.int8), len(listed))
+        table = cls(listed, np.full(len(listed), LIVE, np.int8), len(listed))
         if len(table.index) < len(listed):
             twice = next(key for row, key in enumerate(table.keys) if table.index[key] != row)
             raise PolicyError("arms", f"The arm {twice!r} is listed twice.")
@@ -61,15 +69,19 @@ class ArmTable:
         return len(self.arms)
 
     def merged(self, arms: Iterable[str | Arm], status: int, others: int | None) -> "ArmTable":
-        """Add or replace `arms`, and give the other live arms the status `others`."""
+        """A table in which `arms` are added or replaced, and have `status`.
+
+        The other live arms get the status `others`, if one is given. Known arms keep their rows,
+        so that arrays by row stay valid, and new ones go at the end.
+        """
         given = {arm.key: arm for arm in map(as_arm, arms)}
         merged = [given.get(arm.key, arm) for arm in self.arms]
         merged += [arm for key, arm in given.items() if key not in self.index]
-        statuses = np.full(len(merged), status, np.int8)
-        statuses[: len(self)] = self.status
+        known = self.status.copy()
         if others is not None:
-            statuses[: len(self)][self.status == LIVE] = others
-        statuses[[self.index[key] for key in given if key in self.index]] = status
+            known[known == LIVE] = others
+        known[[self.index[key] for key in given if key in self.index]] = status
+        statuses = np.append(known, np.full(len(merged) - len(self), status, np.int8))
         return ArmTable(merged, statuses, self.initial_arms)
 
     def only(self, keep: Mask) -> "ArmTable":
@@ -77,7 +89,7 @@ class ArmTable:
         return ArmTable(arms, self.status[keep], int(keep[: self.initial_arms].sum()))
 
     def rows_of(self, keys: Sequence[Any]) -> Ints:
-        """Raises KeyError for an unknown key."""
+        """The row of each key. Raises KeyError for an unknown one."""
         if len(keys) < 2:
             return np.array([self.index[key] for key in keys], np.int64)
         return np.fromiter(itemgetter(*keys)(self.index), np.int64, len(keys))
@@ -114,6 +126,7 @@ class ArmTable:
         return Pool(self, keys, rows, self.attributes.take(rows))
 
     def pool(self, candidates: Sequence[str | Arm] | None) -> "Pool":
+        """The candidates of one decision; the live arms if none are given."""
         if candidates is None:
             return self.live
         if isinstance(candidates, str):
@@ -126,6 +139,7 @@ class ArmTable:
         return Pool(self, keys, rows, self.attributes.take(rows))
 
     def _described_pool(self, candidates: Sequence[str | Arm]) -> "Pool":
+        """The slower way, for candidates that are unknown or that come with attributes."""
         offered: dict[str, Arm] = {}
         for candidate in candidates:
             arm = as_arm(candidate, "candidates")
@@ -187,7 +201,10 @@ class Attributes(msgspec.Struct):
 
 
 class Pool:
-    """The distinct candidates of a decision, in the caller's order."""
+    """The distinct candidates of a decision, in the caller's order.
+
+    A candidate has a *place* in the pool, and a *row* in the table, which may be `UNKNOWN`.
+    """
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Choice rules: from scores and their spreads to explicit weights for each slot.
 
-A rule returns a ranker, which gives the weights (in any scale) of one slot from a vector that
-is 1 for the candidates still free and 0 for the rest.
+A rule returns a function that gives one slot's weights, in any scale. It takes the slot's number,
+and a vector that is 1 for the candidates still free and 0 for the rest.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from allocation.base.types import Floats
 SlotWeights = Callable[[int, Floats], Floats]
 Rule = Callable[[Floats, Floats, int], SlotWeights]
 
+# Up to this many candidates, one slot's probabilities are integrated; otherwise approximated.
 MAX_INTEGRATED = 24
 _GRID = np.linspace(-5, 5, 21)
 _POINTS = 16
@@ -23,11 +24,11 @@ _POINTS = 16
 def proportional(score: Floats, spread: Floats, slots: int) -> SlotWeights:
     """Weights as given; even once every weighted candidate is taken."""
 
-    def ranker(slot: int, free: Floats) -> Floats:
+    def weights_of(slot: int, free: Floats) -> Floats:
         weights = score * free
         return weights if weights.any() else free
 
-    return ranker
+    return weights_of
 
 
 def highest(score: Floats, spread: Floats, slots: int) -> SlotWeights:
@@ -46,7 +47,10 @@ def matching(score: Floats, spread: Floats, slots: int) -> SlotWeights:
 
 
 def probability_best(mean: Floats, spread: Floats) -> Floats:
-    """Integrate the distribution of the maximum, sharing each step by the arms' hazards."""
+    """Each arm's probability of having the highest of independent normal draws.
+
+    It integrates the distribution of the maximum, and shares each step by the arms' hazards.
+    """
     centred = mean - mean.max()
     grid = np.sort((centred[:, None] + spread[:, None] * _GRID).ravel())
     grid = grid[grid >= (centred + spread * _GRID[0]).max()]
@@ -59,9 +63,10 @@ def probability_best(mean: Floats, spread: Floats) -> Floats:
 
 
 def _probability_next(mean: Floats, spread: Floats, slots: int) -> Floats:
-    """Slot j has a bar that j posterior draws clear on average.
+    """Approximate each candidate's weight in each slot of a Thompson ranking.
 
-    A candidate's weight is its chance of clearing that bar, having missed the one before.
+    Slot j has a bar that j posterior draws clear on average. A candidate's weight is its chance
+    of clearing that bar, having missed the one before.
     """
     draws = _quantiles(len(mean)) * spread
     draws += mean
@@ -88,6 +93,7 @@ def _probability_next(mean: Floats, spread: Floats, slots: int) -> Floats:
 @lru_cache(maxsize=32)
 def _quantiles(candidates: int) -> Floats:
     """Evenly spread normal quantiles, staggered between candidates to reach into the tails."""
+    # Steps of the golden ratio spread evenly, however many candidates there are.
     stagger = (0.5 + np.arange(candidates) * 0.6180339887) % 1
     quantiles: Floats = ndtri((np.arange(_POINTS)[:, None] + stagger.clip(1e-4, 0.9999)) / _POINTS)
     return quantiles

@@ -27,6 +27,11 @@ class Shortlist(NamedTuple):
     category: Ints | None = None
     category_scores: tuple[Floats, Floats] | None = None
 
+    @classmethod
+    def certain(cls, places: Ints, score: Floats) -> "Shortlist":
+        """Scores that carry no uncertainty."""
+        return cls(places, score, np.zeros(len(places)))
+
     def only(self, keep: Mask | Ints) -> "Shortlist":
         return Shortlist(
             self.places[keep],
@@ -39,7 +44,7 @@ class Shortlist(NamedTuple):
 
 
 class Sampler(Protocol):
-    """Candidates are numbered as in the shortlist."""
+    """Draws candidates one at a time. They are numbered as in the shortlist."""
 
     def chances(self) -> Floats:
         """Each candidate's chance of being drawn first."""
@@ -51,7 +56,7 @@ class Sampler(Protocol):
 
 
 def sampler_of(listed: Shortlist, rule: Rule, new_share: float, slots: int) -> Sampler:
-    """New arms compete among themselves for their share, and the others for the rest."""
+    """A sampler for `slots` draws, in which new arms compete among themselves for `new_share`."""
     if listed.new is None or not 0 < np.count_nonzero(listed.new) < len(listed.new):
         return _by_category(listed, rule, slots)
     both = [1 - new_share, new_share]
@@ -85,15 +90,17 @@ def _plain(score: Floats, spread: Floats, rule: Rule, slots: int) -> Sampler:
 
 
 class _Weighted:
+    """Draws in proportion to the weights that a choice rule gives for each slot."""
+
     def __init__(self, score: Floats, spread: Floats, rule: Rule, slots: int) -> None:
-        self._ranker = rule(score, spread, min(slots, len(score)))
+        self._slot_weights = rule(score, spread, min(slots, len(score)))
         self._free = np.ones(len(score))
         self._slot = 0
         self._cumulative: Floats | None = None
 
     def _weigh(self) -> Floats:
         if self._cumulative is None:
-            self._weights = self._ranker(self._slot, self._free)
+            self._weights = self._slot_weights(self._slot, self._free)
             self._cumulative = np.add.accumulate(self._weights)
         return self._cumulative
 

@@ -15,7 +15,10 @@ from allocation.selection.samplers import Sampler, Shortlist, sampler_of
 
 
 class SlateRules(NamedTuple):
-    """`explore` is the share of a slot that is spread evenly; `explore_slots` count from 0."""
+    """How a policy's scores become a slate.
+
+    `explore` is the share of a slot that is spread evenly, and `explore_slots` count from 0.
+    """
 
     choice: Rule
     explore: float
@@ -26,7 +29,7 @@ class SlateRules(NamedTuple):
 
 
 class SlateBuilder:
-    """One decision in progress. `free` marks the candidates that may still be shown."""
+    """Builds one decision's slate. `free` marks the candidates that may still be shown."""
 
     def __init__(
         self, pool: Pool, free: Mask, rules: SlateRules, shortlist: Callable[[Mask], Shortlist]
@@ -57,6 +60,7 @@ class SlateBuilder:
         return probabilities
 
     def fill(self, count: int, random: Random) -> list[Choice]:
+        """Fill up to `count` slots. A choice's probability is given the earlier slots."""
         keys, rules, pins = self.pool.keys, self.rules, self.pool.pins
         choices: list[Choice] = []
         for slot in range(count):
@@ -79,6 +83,7 @@ class SlateBuilder:
         return choices
 
     def _draw(self, slots: int, random: Random) -> tuple[int, float]:
+        """A place, and its chance of being drawn either by exploration or by the sampler."""
         explore, sampler = self.rules.explore, self._next_sampler(slots)
         if random.random() >= explore:
             candidate = sampler.draw(random)
@@ -127,6 +132,7 @@ class SlateBuilder:
         return next((place for place in self.pool.pins if self.free[place]), None)
 
     def _any_free(self, random: Random) -> int:
+        # Rejection sampling is quicker, until fewer than a quarter of the candidates are left.
         if 4 * self.left < len(self.free):
             return int(np.flatnonzero(self.free)[random.randrange(self.left)])
         while not self.free[place := random.randrange(len(self.free))]:

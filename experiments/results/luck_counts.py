@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocation.base.types import Floats
-from allocation.luck import Counts
+from allocation.luck import MetricTotals
 from experiments import stats
 from experiments.core import sql
 from experiments.results.figures import MetricSums
@@ -70,9 +70,9 @@ class ArmCounts:
     def mean(self) -> float:
         return sum(row.total for row in self.rows) / (sum(row.shown for row in self.rows) or 1)
 
-    def pooled(self, arms: list[str]) -> Counts:
+    def pooled(self, arms: list[str]) -> MetricTotals:
         shown, total = _columns(self.rows, arms)
-        return Counts(shown, total, self.variance)
+        return MetricTotals(shown, total, self.variance)
 
     def shown_by(self, bucket: str, arms: list[str]) -> Floats:
         shown: Floats = _columns([row for row in self.rows if row.bucket == bucket], arms)[0]

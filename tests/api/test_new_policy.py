@@ -1,10 +1,12 @@
 """A new policy is one class and one entry in the table, and then works everywhere."""
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from allocation import POLICIES, PolicyError, PolicyInfo, Setting, load_policy, make_policy
 from allocation.lab import World, simulate
+from allocation.luck import MetricTotals, Traffic, luck_of
 from allocation.policies.learner import Learner
 from allocation.policies.settings import LEARNING
 from allocation.selection import rules
@@ -77,6 +79,13 @@ def test_a_bucket_learns_with_it(db):
     run.split({"a": 100, "b": 200})
     believed = {arm["key"]: arm["weight"] for arm in run.results().buckets[0].model["arms"]}
     assert believed == approx({"a": 0.05, "b": 0.95})
+
+
+def test_a_comparison_allows_for_its_luck():
+    shown = np.full(20, 1000.0)
+    clicks = MetricTotals(shown, np.linspace(10, 60, 20), 0.035)
+    traffic = Traffic(shown, batch=100, one_contest=True)
+    assert luck_of({"name": "bayes_ucb"}, traffic, clicks, [clicks], horizon=20_000)[0] > 0
 
 
 def test_the_lab_simulates_a_grid_of_its_settings():

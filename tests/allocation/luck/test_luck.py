@@ -5,12 +5,12 @@ import pytest
 from pytest import approx
 
 from allocation import POLICIES
-from allocation.luck import Counts, Traffic, has_luck, is_even_split_for, luck_of
+from allocation.luck import MetricTotals, Traffic, has_luck, is_even_split_for, luck_of
 from benchmarks.luck import Bucket, Case, World, false_verdicts, luck_at, users_to_win
 
 RATES = np.geomspace(0.01, 0.08, 20)
 SHOWN = np.full(20, 1000.0)
-CLICKS = Counts(SHOWN, SHOWN * RATES, 0.034)
+CLICKS = MetricTotals(SHOWN, SHOWN * RATES, 0.034)
 
 
 def luck(name="epsilon_greedy", reward=CLICKS, metric=None, one_contest=True, **more):
@@ -29,20 +29,20 @@ def test_every_policy_that_learns_has_luck_and_the_same_each_time(name):
 
 
 def test_arms_that_are_alike_leave_little_to_luck():
-    assert luck(reward=Counts(SHOWN, SHOWN * 0.035, 0.034)) < luck() / 20
+    assert luck(reward=MetricTotals(SHOWN, SHOWN * 0.035, 0.034)) < luck() / 20
 
 
 def test_a_metric_that_the_arms_do_not_move_has_little_of_the_luck():
-    assert luck(metric=Counts(SHOWN, SHOWN * 0.035, 0.034)) < luck() / 20
+    assert luck(metric=MetricTotals(SHOWN, SHOWN * 0.035, 0.034)) < luck() / 20
 
 
 def test_arms_that_tie_on_the_reward_still_bring_luck_to_another_metric():
-    assert luck(reward=Counts(SHOWN, SHOWN * 0.035, 0.034), metric=CLICKS) > luck() / 5
+    assert luck(reward=MetricTotals(SHOWN, SHOWN * 0.035, 0.034), metric=CLICKS) > luck() / 5
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e9])
 def test_luck_is_in_the_metrics_own_units(unit):
-    scaled = Counts(SHOWN, CLICKS.total * unit, CLICKS.variance * unit**2)
+    scaled = MetricTotals(SHOWN, CLICKS.total * unit, CLICKS.variance * unit**2)
     assert luck(reward=scaled) == approx(luck() * unit**2, rel=0.01)
 
 
@@ -54,12 +54,12 @@ def test_rewards_of_any_sign_and_size_have_luck(shift, lower_is_better):
 
 
 def test_no_rewards_mean_no_luck():
-    assert luck(reward=Counts(SHOWN, SHOWN * 0, 0.0)) == 0
+    assert luck(reward=MetricTotals(SHOWN, SHOWN * 0, 0.0)) == 0
 
 
 def test_traffic_that_is_spread_over_many_winners_has_less_luck(rng):
     shown = np.full(5000, 20.0)
-    feed = Counts(shown, rng.poisson(shown * rng.gamma(2, 0.015, 5000)) * 1.0, 0.03)
+    feed = MetricTotals(shown, rng.poisson(shown * rng.gamma(2, 0.015, 5000)) * 1.0, 0.03)
     assert 0 < luck(reward=feed, one_contest=False) < luck(reward=feed) / 5
 
 
