@@ -1,7 +1,12 @@
-"""A spec names no colours: they are added here, for a page or for an image."""
+"""The parts that Vega-Lite charts share, and their look on a page or in an image.
+
+A chart's spec names no colours or fonts: `themed` adds them.
+"""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 Spec = dict[str, Any]
 
@@ -28,6 +33,32 @@ PAGE = Theme(
     font='"Inter Variable", system-ui, sans-serif',
 )
 IMAGE = Theme(SERIES, "#ffffff", "#171923", "#5b6072", "#e4e5eb", "Liberation Sans")
+
+
+def quantity(field: str, title: str | None = None, **axis: Any) -> Spec:
+    """A position that shows a number. `axis` is Vega-Lite's, such as `format` and `tickCount`."""
+    return {"field": field, "type": "quantitative", "title": title, "axis": axis}
+
+
+def time_axis(**axis: Any) -> Spec:
+    """A position that shows the field `at`, which `wall_clock` fills."""
+    axis |= {"grid": False, "tickCount": 6}
+    return {**quantity("at", **axis), "type": "temporal", "scale": {"type": "utc"}}
+
+
+def wall_clock(at: datetime, zone: str) -> float:
+    """The time in `zone`, as milliseconds in UTC, since Vega knows only UTC and the browser's."""
+    return at.astimezone(ZoneInfo(zone)).replace(tzinfo=UTC).timestamp() * 1000
+
+
+def series(names: list[str], **legend: Any) -> Spec:
+    """A colour for each value of the field `name`, in the order of `names`."""
+    return {"field": "name", "title": None, "scale": {"domain": names}, "legend": legend}
+
+
+def tooltip(field: str, title: str, style: str | None = None) -> Spec:
+    number = {"type": "quantitative", "format": style} if style else {}
+    return {"field": field, "title": title, **number}
 
 
 def themed(spec: Spec, theme: Theme) -> Spec:
@@ -57,10 +88,14 @@ def themed(spec: Spec, theme: Theme) -> Spec:
     return {"autosize": {"type": "fit", "contains": "padding"}, **spec, "config": config}
 
 
-def png(spec: Spec, width: int = 560) -> bytes:
-    """The chart on white, at twice `width` pixels so that it stays sharp."""
+def image(spec: Spec, suffix: str = ".png") -> bytes:
+    """The chart on white, as .png, .svg or .pdf. A PNG has twice its size, to stay sharp."""
     # It embeds a JavaScript engine, which most processes never need.
     import vl_convert
 
-    image = {**themed(spec, IMAGE), "width": width}
-    return vl_convert.vegalite_to_png(image, scale=2, allowed_base_urls=[])
+    spec = themed(spec, IMAGE)
+    if suffix == ".svg":
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
+    if suffix == ".pdf":
+        return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
+    return vl_convert.vegalite_to_png(spec, scale=2, allowed_base_urls=[])

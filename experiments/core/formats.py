@@ -2,69 +2,81 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from decimal import ROUND_HALF_UP, Decimal, localcontext
+from functools import wraps
 from zoneinfo import ZoneInfo
 
 MISSING = "–"
 UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
-# Templates pass an empty string for a value that is not there.
-Figure = float | str | None
+
+def _or_missing(write: Callable[..., str]) -> Callable[..., str]:
+    """Write a dash for None, and for the empty string that templates pass in its place."""
+
+    @wraps(write)
+    def checked(value: float | str | None, *more: int) -> str:
+        return MISSING if value is None or isinstance(value, str) else write(value, *more)
+
+    return checked
 
 
 def _minus(text: str) -> str:
     return text.replace("-", "−", 1) if text.startswith("-") else text
 
 
-def number(value: Figure) -> str:
+@_or_missing
+def number(value: float) -> str:
     """Whole numbers in full, and others to three significant figures."""
-    if value is None or isinstance(value, str):
-        return MISSING
     whole = abs(value) >= 100 or value == int(value)
     return _minus(f"{value:,.0f}" if whole else f"{value:#.3g}".rstrip("."))
 
 
-def percent(value: Figure, places: int | None = None) -> str:
-    if value is None or isinstance(value, str):
-        return MISSING
+@_or_missing
+def decimal(value: float, places: int = 2) -> str:
+    """To a fixed number of places, rounded as taught in school: 0.015 is 0.02."""
+    # Through text, since the float nearest to 0.015 is a little under it.
+    with localcontext(rounding=ROUND_HALF_UP):
+        return _minus(f"{Decimal(str(value)):z.{places}f}")
+
+
+@_or_missing
+def percent(value: float, places: int | None = None) -> str:
     if places is None:
         size = abs(value)
         places = 1 if size >= 0.1 else 3 if 0 < size < 0.001 else 2
     return _minus(f"{value:,.{places}%}")
 
 
-def share(value: Figure) -> str:
+@_or_missing
+def share(value: float) -> str:
     """A percentage that somebody set, with the digits they gave: 95%, 97.5%."""
-    if value is None or isinstance(value, str):
-        return MISSING
     return f"{value * 100:.4g}%"
 
 
-def chance(value: Figure) -> str:
+@_or_missing
+def chance(value: float) -> str:
     """A probability, which rounding never turns into a certainty."""
-    if value is None or isinstance(value, str):
-        return MISSING
     return ">99%" if value > 0.99 else "<1%" if value < 0.01 else f"{value:.0%}"
 
 
-def lift(value: Figure) -> str:
-    if value is None or isinstance(value, str):
-        return MISSING
+@_or_missing
+def lift(value: float) -> str:
     return _minus(f"{value:+,.{0 if abs(value) >= 1 else 1}%}")
 
 
-def points(value: float | None) -> str:
+@_or_missing
+def points(value: float) -> str:
     """A difference between two rates."""
-    return MISSING if value is None else _minus(f"{value * 100:+#.3g}".rstrip(".") + " points")
+    return _minus(f"{value * 100:+#.3g}".rstrip(".") + " points")
 
 
 def span(ends: Sequence[float] | None, write: Callable[[float], str] = number) -> str:
     return f"{write(ends[0])} to {write(ends[1])}" if ends else ""
 
 
-def duration(seconds: Figure) -> str:
+@_or_missing
+def duration(seconds: float) -> str:
     """In the largest unit that gives a whole number or at least two: 90 minutes, 2.5 days."""
-    if seconds is None or isinstance(seconds, str):
-        return MISSING
     name, size = next(
         ((name, size) for name, size in UNITS if seconds >= 2 * size or seconds == size), UNITS[-1]
     )

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from django.utils import timezone
 
+from experiments.core import formats
 from experiments.models import Experiment, Rollout
 
 State, Kind = Experiment.State, Experiment.Kind
@@ -128,7 +129,7 @@ def what_is_served(experiment: Experiment) -> str:
 def _reach(experiment: Experiment, rollout: Rollout, baseline: str) -> str:
     share = rollout.stages[rollout.stage]["share"]
     if share < 1:
-        reach = f"{share * 100:.4g}% of users get {rollout}, and the rest get the {baseline}."
+        reach = f"{formats.share(share)} of users get {rollout}, and the rest get the {baseline}."
     else:
         reach = f"Everyone gets {rollout}."
     others = ["outside the targeting who were never enrolled"] if experiment.targeting else []

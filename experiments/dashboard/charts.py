@@ -4,30 +4,37 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from math import inf
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from experiments.core.charts import SERIES, Spec
+from experiments.core.charts import (
+    PAGE,
+    SERIES,
+    Spec,
+    quantity,
+    series,
+    time_axis,
+    tooltip,
+    wall_clock,
+)
 from experiments.results.shapes import BucketResult, Moment, Results
 
 HEIGHT = 190
 OTHERS = "all others"
+CTR = quantity("ctr", "CTR", format="~%", tickCount=4)
+# How the time axis is labelled, when it spans less than so many seconds.
+TIME_STYLES = ((600, "%H:%M:%S"), (86400, "%H:%M"), (5 * 86400, "%-d %b %H:%M"), (inf, "%-d %b"))
 Row = dict[str, Any]
 
 
 def _colour(names: Iterable[str], known: list[str] | None = None) -> Row:
     """With `known`, a name keeps the colour of its place there, as in the tables."""
     domain = list(names)
-    scale: Row = {"domain": domain}
+    colour = series(domain, symbolOpacity=1)
     if known and set(domain) <= set(known[: len(SERIES)]):
-        scale["range"] = [f"var(--series-{known.index(name)})" for name in domain]
-    return {"field": "name", "title": None, "scale": scale, "legend": {"symbolOpacity": 1}}
-
-
-def _tip(field: str, title: str, style: str | None = None) -> Row:
-    return {"field": field, "title": title} | (
-        {"type": "quantitative", "format": style} if style else {}
-    )
+        colour["scale"]["range"] = [PAGE.series[known.index(name)] for name in domain]
+    return colour
 
 
 @dataclass
@@ -39,38 +46,14 @@ class TimeCharts:
     edits: list[tuple[datetime, str]]
 
     def local(self, at: datetime) -> Row:
-        # Drawn as if in UTC, so that every viewer sees the same clock.
         there = at.astimezone(ZoneInfo(self.zone))
-        clock = there.replace(tzinfo=ZoneInfo("UTC")).timestamp() * 1000
-        return {"at": clock, "when": f"{there.day} {there:%b, %H:%M:%S %Z}"}
+        return {"at": wall_clock(at, self.zone), "when": f"{there.day} {there:%b, %H:%M:%S %Z}"}
 
     def chart(self, rows: list[Row], layers: list[Row], colour: Row, y: Row) -> Spec:
         first, last = min(self.times), max(self.times)
         seconds = (last - first).total_seconds()
-        style = (
-            "%H:%M:%S"
-            if seconds < 600
-            else "%H:%M"
-            if seconds < 86400
-            else "%-d %b %H:%M"
-            if seconds < 5 * 86400
-            else "%-d %b"
-        )
-        axis = {
-            "format": style,
-            "grid": False,
-            "labelOverlap": True,
-            "labelSeparation": 16,
-            "tickCount": 6,
-        }
-        x = {
-            "field": "at",
-            "type": "temporal",
-            "title": None,
-            "scale": {"type": "utc"},
-            "axis": axis,
-        }
-        y = {"type": "quantitative", "title": None, **y}
+        style = next(style for below, style in TIME_STYLES if seconds < below)
+        x = time_axis(format=style, labelOverlap=True, labelSeparation=16)
         y["axis"] = {"minExtent": 48, "maxExtent": 48, "tickCount": 4, **y["axis"]}
         drawn = [
             {
@@ -93,7 +76,7 @@ class TimeCharts:
             "encoding": {
                 "x": x,
                 "opacity": {"field": "seen", "type": "quantitative", "scale": None},
-                "tooltip": [_tip("what", "Edit"), _tip("when", "Time")],
+                "tooltip": [tooltip("what", "Edit"), tooltip("when", "Time")],
             },
         }
         return {
@@ -103,19 +86,14 @@ class TimeCharts:
         }
 
     def lines(self, rows: list[Row], colour: Row, title: str) -> Spec:
-        tips = [_tip("name", "Group"), _tip("value", title, ".2%"), _tip("when", "Time")]
+        tips = [tooltip("name", "Group"), tooltip("value", title, ".2%"), tooltip("when", "Time")]
         layers = [{"mark": "line"}, _hover(tips)]
-        return self.chart(rows, layers, colour, {"field": "value", "axis": {"format": "~%"}})
+        return self.chart(rows, layers, colour, quantity("value", format="~%"))
 
     def weights(self, moments: list[Moment], bucket: BucketResult) -> Spec | None:
         keys = [arm.key for arm in bucket.arms]
-        heavy = {
-            arm.key
-            for arm in sorted(bucket.arms, key=lambda arm: -arm.impressions)[: len(SERIES) - 1]
-        }
-        names = (
-            keys if bucket.arm_count <= len(SERIES) else [*(k for k in keys if k in heavy), OTHERS]
-        )
+        heavy = _most_shown(bucket, len(SERIES) - 1)
+        names = keys if bucket.arm_count <= len(SERIES) else [*heavy, OTHERS]
         rows = []
         for moment in moments:
             if (seen := moment.buckets.get(bucket.key)) and seen.weights:
@@ -127,28 +105,19 @@ class TimeCharts:
                     when | {"name": n, "value": round(w, 4), "place": i}
                     for i, (n, w) in enumerate(weights.items())
                 ]
-        tips = [_tip("name", "Arm"), _tip("value", "Weight", ".1%"), _tip("when", "Time")]
+        tips = [tooltip("name", "Arm"), tooltip("value", "Weight", ".1%"), tooltip("when", "Time")]
         area = {
             "mark": {"type": "area", "interpolate": "step-after", "opacity": 0.85, "clip": True},
             "encoding": {"order": {"field": "place"}, "tooltip": tips},
         }
-        y = {
-            "field": "value",
-            "stack": "zero",
-            "scale": {"domain": [0, 1]},
-            "axis": {"format": "%"},
-        }
+        y = quantity("value", format="%") | {"stack": "zero", "scale": {"domain": [0, 1]}}
         return self.chart(rows, [area], _colour(names), y) if len(rows) > len(names) else None
 
     def cumulative_ctr(self, moments: list[Moment], results: Results) -> Spec | None:
         """Of the buckets, or of the most shown arms where there is one bucket."""
         rows, only = [], results.buckets[0]
         if len(results.buckets) == 1 and moments:
-            heavy = {
-                arm.key
-                for arm in sorted(only.arms, key=lambda arm: -arm.impressions)[: len(SERIES)]
-            }
-            names = [arm.key for arm in only.arms if arm.key in heavy]
+            names = _most_shown(only, len(SERIES))
             for moment in moments:
                 rates = moment.buckets[only.key].arm_ctrs if only.key in moment.buckets else {}
                 rows += [
@@ -194,13 +163,13 @@ class TimeCharts:
         top = next(
             (step for step in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 10) if step >= reach), 20
         )
-        y = {"field": "value", "scale": {"domain": [max(-top, -1), top]}, "axis": {"format": "+~%"}}
+        y = quantity("value", format="+~%") | {"scale": {"domain": [max(-top, -1), top]}}
         tips = [
-            _tip("name", "Group"),
-            _tip("value", "Lift", "+.1%"),
-            _tip("low", "At least", "+.1%"),
-            _tip("high", "At most", "+.1%"),
-            _tip("when", "Time"),
+            tooltip("name", "Group"),
+            tooltip("value", "Lift", "+.1%"),
+            tooltip("low", "At least", "+.1%"),
+            tooltip("high", "At most", "+.1%"),
+            tooltip("when", "Time"),
         ]
         band = {"y": {"field": "low", "type": "quantitative"}, "y2": {"field": "high"}}
         layers: list[Row] = [
@@ -215,7 +184,14 @@ class TimeCharts:
         return spec
 
 
+def _most_shown(bucket: BucketResult, count: int) -> list[str]:
+    """The keys of the most shown arms, in the bucket's own order."""
+    most = {arm.key for arm in sorted(bucket.arms, key=lambda arm: -arm.impressions)[:count]}
+    return [arm.key for arm in bucket.arms if arm.key in most]
+
+
 def _hover(tips: list[Row]) -> Row:
+    """Unseen circles that give a thin line something for the pointer to land on."""
     return {
         "mark": {"type": "circle", "size": 160, "opacity": 0.001, "clip": True},
         "encoding": {"tooltip": tips},
@@ -235,20 +211,13 @@ def ctr_against_diversity(groups: list[Any]) -> Spec | None:
         for g in groups
         if g.ctr_interval and g.diversity and g.diversity.entropy is not None
     ]
-    x = {
-        "field": "entropy",
-        "type": "quantitative",
-        "title": "Diversity: category entropy, bits",
-        "scale": {"padding": 20, "domainMin": 0},
-        "axis": {"tickCount": 5},
-    }
-    y = {
-        "field": "ctr",
-        "type": "quantitative",
-        "title": "CTR",
-        "axis": {"format": "~%", "tickCount": 4},
-    }
-    tips = [_tip("name", "Group"), _tip("ctr", "CTR", ".2%"), _tip("entropy", "Entropy", ".2f")]
+    x = quantity("entropy", "Diversity: category entropy, bits", tickCount=5)
+    x["scale"] = {"padding": 20, "domainMin": 0}
+    tips = [
+        tooltip("name", "Group"),
+        tooltip("ctr", "CTR", ".2%"),
+        tooltip("entropy", "Entropy", ".2f"),
+    ]
     spec = {
         "height": HEIGHT + 40,
         "datasets": {"rows": rows},
@@ -257,9 +226,9 @@ def ctr_against_diversity(groups: list[Any]) -> Spec | None:
         "layer": [
             {
                 "mark": {"type": "rule", "strokeWidth": 2},
-                "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
+                "encoding": {"y": CTR | {"field": "low"}, "y2": {"field": "high"}},
             },
-            {"mark": {"type": "circle", "size": 130, "opacity": 1}, "encoding": {"y": y}},
+            {"mark": {"type": "circle", "size": 130, "opacity": 1}, "encoding": {"y": CTR}},
         ],
     }
     return spec if len(rows) > 1 else None
@@ -284,17 +253,12 @@ def ctr_by_position(buckets: list[BucketResult]) -> Spec | None:
                 "axis": {"labelAngle": 0},
             },
             "xOffset": {"field": "name", "sort": None},
-            "y": {
-                "field": "ctr",
-                "type": "quantitative",
-                "title": "CTR",
-                "axis": {"format": "~%", "tickCount": 4},
-            },
+            "y": CTR,
             "color": _colour(bucket.key for bucket in buckets),
             "tooltip": [
-                _tip("name", "Bucket"),
-                _tip("ctr", "CTR", ".2%"),
-                _tip("shown", "Impressions", ","),
+                tooltip("name", "Bucket"),
+                tooltip("ctr", "CTR", ".2%"),
+                tooltip("shown", "Impressions", ","),
             ],
         },
     }

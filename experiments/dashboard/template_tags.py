@@ -26,6 +26,7 @@ register = template.Library()
 
 for _filter in (
     formats.number,
+    formats.decimal,
     formats.percent,
     formats.share,
     formats.chance,

@@ -55,8 +55,7 @@ def interval_chart(analysis: Analysis) -> dict[str, object]:
     }
     return {
         "title": printable(title),
-        "width": 480,
-        "height": {"step": 28},
+        "height": 28 * len(values) + 110,
         "data": {"values": values},
         "layer": [
             {

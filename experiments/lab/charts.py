@@ -3,21 +3,15 @@
 from typing import Any
 
 from allocation.lab import PolicyValue, ReplayReport, Simulation
-from experiments.core.charts import SERIES, Spec
+from experiments.core.charts import SERIES, Spec, quantity
 
 MEASURES = {"ilad": "Diversity within a list (ILAD)", "entropy": "Diversity (entropy, bits)"}
 _LABEL = {"field": "policy", "type": "nominal", "title": None, "sort": None}
 
 
 def _reward(report: ReplayReport, field: str) -> dict[str, Any]:
-    binary = report.log.binary
-    return {
-        "field": field,
-        "type": "quantitative",
-        "title": "CTR" if binary else "Reward per impression",
-        "axis": {"format": ".3~%" if binary else ".3~g", "tickCount": 6},
-        "scale": {"zero": False},
-    }
+    title, style = ("CTR", ".3~%") if report.log.binary else ("Reward per impression", ".3~g")
+    return quantity(field, title, format=style, tickCount=6) | {"scale": {"zero": False}}
 
 
 def _point(policy: str, found: PolicyValue) -> dict[str, Any]:
@@ -61,7 +55,7 @@ def frontier(report: ReplayReport) -> Spec:
         for one in report.policies
         if one.problem is None and (found := one.later.best)
     ]
-    x = {"field": "variety", "type": "quantitative", "title": MEASURES[report.measure]}
+    x = quantity("variety", MEASURES[report.measure], tickCount=6)
     y = _reward(report, "value")
     tooltip = [
         _LABEL | {"title": "Policy"},
@@ -72,7 +66,7 @@ def frontier(report: ReplayReport) -> Spec:
     return {
         "height": 380,
         "data": {"values": values},
-        "encoding": {"x": x | {"scale": {"zero": False, "padding": 16}, "axis": {"tickCount": 6}}},
+        "encoding": {"x": x | {"scale": {"zero": False, "padding": 16}}},
         "layer": [
             {
                 "mark": {"type": "rule", "opacity": 0.4},
@@ -117,12 +111,7 @@ def regret(simulation: Simulation) -> Spec:
         "height": 380,
         "data": {"values": values},
         "encoding": {
-            "x": {
-                "field": "round",
-                "type": "quantitative",
-                "title": "Visitors",
-                "axis": {"tickCount": 8},
-            },
+            "x": quantity("round", "Visitors", tickCount=8),
             "color": _LABEL | {"legend": legend},
         },
         "layer": [
@@ -178,9 +167,9 @@ def playground(policies: list[str], visitors: int, most_lost: float) -> dict[str
             "height": 280,
             "mark": "line",
             "encoding": {
-                "x": {"field": "visitors", "type": "quantitative", "title": "Visitors"}
-                | {"scale": {"domain": [0, visitors]}, "axis": {"tickCount": 8}},
-                "y": {"field": "regret", "type": "quantitative", "title": "Clicks lost"}
+                "x": quantity("visitors", "Visitors", tickCount=8)
+                | {"scale": {"domain": [0, visitors]}},
+                "y": quantity("regret", "Clicks lost")
                 | {"scale": {"domain": [0, most_lost], "nice": True}},
                 "color": _LABEL | {"scale": {"domain": policies}},
                 "opacity": {"condition": {"test": "datum.chosen", "value": 1}, "value": 0.35},

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from experiments.core.charts import SERIES, Spec
+from experiments.core.charts import SERIES, Spec, quantity, series, time_axis, wall_clock
 from experiments.files.columns import printable
 from experiments.results.shapes import BucketResult, Moment
 
-_FRAME = {"height": 210, "padding": 8}
-_CTR = {"field": "ctr", "type": "quantitative", "scale": {"zero": False, "padding": 12}}
+_FRAME = {"width": 460, "height": 210, "padding": 8}
+_ZOOMED = {"scale": {"zero": False, "padding": 12}}
+_CTR = quantity("ctr", format=".3~p", tickCount=5) | _ZOOMED
 
 
 def charts_of(
@@ -18,20 +18,22 @@ def charts_of(
     by_arm = len(buckets) == 1
     groups: Sequence[Any] = buckets[0].arms if by_arm else buckets
     keys = [group.key for group in groups[: len(SERIES)]]
-    rows = list(_history(moments, keys, by_arm, ZoneInfo(zone)))
+    rows = list(_history(moments, keys, by_arm, zone))
+    colour = series(list(map(printable, keys)), columns=3, labelLimit=110)
     if len({row["at"] for row in rows}) > 1:
-        yield _over_time(rows, keys), f"CTR so far of each {'arm' if by_arm else 'bucket'}, by time"
+        words = f"CTR so far of each {'arm' if by_arm else 'bucket'}, by time"
+        yield _over_time(rows, colour), words
     points = [
-        {"key": printable(bucket.key), "ctr": bucket.ctr, "entropy": bucket.diversity.entropy}
+        {"name": printable(bucket.key), "ctr": bucket.ctr, "entropy": bucket.diversity.entropy}
         for bucket in buckets[: len(SERIES)]
         if bucket.ctr is not None and bucket.diversity.entropy is not None
     ]
     if len(points) > 1:
-        yield _trade_off(points, keys), "Each bucket's CTR against its category entropy"
+        yield _trade_off(points, colour), "Each bucket's CTR against its category entropy"
 
 
 def _history(
-    moments: Sequence[Moment], keys: list[str], by_arm: bool, zone: ZoneInfo
+    moments: Sequence[Moment], keys: list[str], by_arm: bool, zone: str
 ) -> Iterator[dict[str, Any]]:
     for moment in moments:
         ctrs = {key: bucket.ctr for key, bucket in moment.buckets.items()}
@@ -39,65 +41,34 @@ def _history(
             ctrs = {
                 arm: ctr for one in moment.buckets.values() for arm, ctr in one.arm_ctrs.items()
             }
-        # Vega knows no zones, so it gets the reader's clock as if that were UTC.
-        at = f"{moment.at.astimezone(zone):%Y-%m-%dT%H:%M:%S}Z"
         yield from (
-            {"at": at, "key": printable(key), "ctr": ctrs[key]}
+            {"at": wall_clock(moment.at, zone), "name": printable(key), "ctr": ctrs[key]}
             for key in keys
             if ctrs.get(key) is not None
         )
 
 
-def _colour(keys: list[str]) -> Spec:
-    keys = list(map(printable, keys))
-    return {
-        "field": "key",
-        "title": None,
-        "scale": {"domain": keys},
-        "legend": {"columns": 3, "labelLimit": 110},
-    }
-
-
-def _over_time(rows: list[dict[str, Any]], keys: list[str]) -> Spec:
+def _over_time(rows: list[dict[str, Any]], colour: Spec) -> Spec:
     clock = {
         "seconds": "%H:%M:%S",
         **dict.fromkeys(("minutes", "hours"), "%H:%M"),
         **dict.fromkeys(("date", "week", "month", "quarter", "year"), "%-d %b"),
     }
-    axis = {"format": clock, "tickCount": 6, "grid": False}
     return {
         **_FRAME,
         "title": "CTR so far",
         "data": {"values": rows},
         "mark": "line",
-        "encoding": {
-            "x": {
-                "field": "at",
-                "type": "temporal",
-                "scale": {"type": "utc"},
-                "axis": axis,
-                "title": None,
-            },
-            "y": {**_CTR, "title": None, "axis": {"format": ".3~p", "tickCount": 5}},
-            "color": _colour(keys),
-        },
+        "encoding": {"x": time_axis(format=clock), "y": _CTR, "color": colour},
     }
 
 
-def _trade_off(points: list[dict[str, Any]], keys: list[str]) -> Spec:
+def _trade_off(points: list[dict[str, Any]], colour: Spec) -> Spec:
+    entropy = quantity("entropy", "Category entropy, in bits", tickCount=6) | _ZOOMED
     return {
         **_FRAME,
         "title": "CTR against diversity, whole run",
         "data": {"values": points},
         "mark": {"type": "circle", "size": 160, "opacity": 1},
-        "encoding": {
-            "x": {
-                **_CTR,
-                "field": "entropy",
-                "title": "Category entropy, in bits",
-                "axis": {"tickCount": 6},
-            },
-            "y": {**_CTR, "title": None, "axis": {"format": ".3~p", "tickCount": 5}},
-            "color": _colour(keys),
-        },
+        "encoding": {"x": entropy, "y": _CTR, "color": colour},
     }

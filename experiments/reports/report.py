@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from experiments.core import outbox
-from experiments.core.charts import png
+from experiments.core.charts import image
 from experiments.core.links import link_to
 from experiments.core.mail import Mail, one_line
 from experiments.models import Experiment, Phase, Result
@@ -87,6 +87,6 @@ def _draw(section: ReportSection, zone: str) -> dict[str, bytes]:
     moments = reading.moments_of(phase) if phase else []
     for spec, description in charts_of(section.results.buckets, moments, zone):
         name = f"chart-{section.experiment.pk}-{len(images)}@manyarms"
-        images[name] = png(spec, width=460)
+        images[name] = image(spec)
         section.charts.append((name, description))
     return images

@@ -14,10 +14,10 @@ from experiments.results.shapes import ArmResult, BucketResult, Diversity, Resul
 MOST_ARMS = 6
 COLOURS = {"better": "#009e73", "worse": "#d55e00", "withheld": "#e69f00"}
 DIVERSITY: dict[str, Callable[[Diversity], str]] = {
-    "Entropy": lambda each: _decimal(each.entropy),
+    "Entropy": lambda each: formats.decimal(each.entropy),
     "Coverage": lambda each: formats.percent(each.equal_coverage or each.coverage, 0),
-    "Gini": lambda each: _decimal(each.gini),
-    "ILAD": lambda each: _decimal(each.ilad),
+    "Gini": lambda each: formats.decimal(each.gini),
+    "ILAD": lambda each: formats.decimal(each.ilad),
 }
 
 STAGE_NAMES = {
@@ -123,10 +123,6 @@ def _cells(counted: Counted | None, measures: list[str]) -> list[str]:
     diversity = counted.diversity or Diversity()
     counts = [_count(counted.impressions), formats.percent(counted.ctr)]
     return counts + [DIVERSITY[name](diversity) for name in measures]
-
-
-def _decimal(value: float | None) -> str:
-    return formats.MISSING if value is None else f"{value:z.2f}"
 
 
 def _count(value: int) -> str:

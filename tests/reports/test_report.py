@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from experiments.core import outbox
 from experiments.core.audit import COMMAND_LINE
-from experiments.core.charts import png
+from experiments.core.charts import image
 from experiments.models import Result
 from experiments.models.reports import Delivery, ReportSubscription
 from experiments.reports.charts import charts_of
@@ -183,4 +183,4 @@ def test_a_control_character_in_an_arm_does_not_stop_its_chart():
     ((spec, _),) = charts_of(
         [BucketResult(key="all", arms=[ArmResult(key="a\x1b")])], moments, "UTC"
     )
-    assert png(spec).startswith(b"\x89PNG")
+    assert image(spec).startswith(b"\x89PNG")

@@ -2,24 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from manyarms.cli._database import data_dir_option
 from manyarms.cli._options import together
+from manyarms.cli._plots import plot_option
 from manyarms.cli._project import project_named, project_option
-from manyarms.cli.analyze import PLOT_FORMATS, save_chart
 
 if TYPE_CHECKING:
     from experiments.models import Experiment
-
-
-def _plot_path(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    if path and path.suffix.lower() not in PLOT_FORMATS:
-        raise click.BadParameter(f"it must end in {', '.join(PLOT_FORMATS)}")
-    return path
 
 
 lab_options = together(
@@ -39,12 +32,7 @@ lab_options = together(
         help="Impressions between a policy's updates.",
     ),
     click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
-    click.option(
-        "--plot",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=_plot_path,
-        help="Save a chart as .svg, .png or .pdf.",
-    ),
+    plot_option,
     click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
     project_option,
     data_dir_option,
@@ -59,9 +47,3 @@ def experiment_named(key: str, project: str | None) -> Iterator["Experiment"]:
         if (found := project_named(project).experiments.filter(key=key).first()) is None:
             raise click.BadParameter(f"There is no experiment {key!r}.", param_hint="--experiment")
         yield found
-
-
-def save_plot(spec: dict[str, Any], path: Path) -> None:
-    from experiments.core.charts import IMAGE, themed
-
-    save_chart(themed(spec, IMAGE) | {"width": 720, "padding": 16}, path)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from manyarms.cli._options import FILE, reading_options
+from manyarms.cli._plots import plot_option, save_plot
 
 if TYPE_CHECKING:
     from experiments.files.analysis import Analysis
@@ -22,7 +23,6 @@ VERDICTS = {
     "collecting": ("too little data", "yellow"),
     "withheld": ("withheld", "yellow"),
 }
-PLOT_FORMATS = (".svg", ".png", ".pdf")
 PLOT_HALF_WIDTH = 14
 
 
@@ -65,11 +65,7 @@ PLOT_HALF_WIDTH = 14
 )
 @click.option("--drop-mixed-units", is_flag=True, help="Leave out units seen in several arms.")
 @reading_options
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Save the interval plot as .svg, .png or .pdf.",
-)
+@plot_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def command(
     file: Path,
@@ -84,8 +80,6 @@ def command(
     from experiments.files.analysis import analyze, parse_split
     from manyarms_sdk.errors import Refused
 
-    if plot and plot.suffix.lower() not in PLOT_FORMATS:
-        raise click.BadParameter(f"it must end in {', '.join(PLOT_FORMATS)}", param_hint="--plot")
     try:
         shares = None if split is None else parse_split(split)
     except Refused as error:
@@ -103,7 +97,7 @@ def command(
     if plot:
         from experiments.files.plots import interval_chart
 
-        save_chart(interval_chart(analysis), plot)
+        save_plot(interval_chart(analysis), plot)
 
 
 def _show(analysis: "Analysis", confidence: float) -> None:
@@ -187,19 +181,3 @@ def _number(value: float | None, sign: str = "") -> str:
     if value is None:
         return "-"
     return f"{value:{sign},.1f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}.4g}"
-
-
-def save_chart(chart: dict[str, Any], path: Path) -> None:
-    import vl_convert
-
-    match path.suffix.lower():
-        case ".svg":
-            content = vl_convert.vegalite_to_svg(chart).encode()
-        case ".png":
-            content = vl_convert.vegalite_to_png(chart, scale=2)
-        case _:
-            content = vl_convert.vegalite_to_pdf(chart)
-    try:
-        path.write_bytes(content)
-    except OSError as error:
-        raise click.FileError(str(path), error.strerror) from None

@@ -8,6 +8,7 @@ from manyarms.cli import _lab
 from manyarms.cli._lists import ListsContext
 from manyarms.cli._options import FILE, timed_reading_options
 from manyarms.cli._output import print_json, print_table, working
+from manyarms.cli._plots import save_plot
 from manyarms.cli._project import project_named
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def present(report: "ReplayReport", as_json: bool, plot: Path | None) -> None:
     else:
         _show(report)
     if plot:
-        _lab.save_plot(charts.replayed(report), plot)
+        save_plot(charts.replayed(report), plot)
 
 
 def _make_draft(
@@ -112,6 +113,8 @@ def _make_draft(
 
 
 def _show(report: "ReplayReport") -> None:
+    from experiments.core import formats
+
     log, style = report.log, ".2%" if report.log.binary else ".4g"
 
     def cell(found: "PolicyValue | None") -> str:
@@ -144,6 +147,6 @@ def _show(report: "ReplayReport") -> None:
         for label in report.frontier:
             reward = cell(later[label].best).replace("\n", ", within ")
             variety = getattr(later[label].diversity, report.measure) or 0.0
-            notes.append(f"  {label}: {reward}; {report.measure} {variety:.2f}")
+            notes.append(f"  {label}: {reward}; {report.measure} {formats.decimal(variety)}")
     headings = ["Policy", "DR", "Replay", "IPW", "SNIPW", "Direct", "Eff. n"]
     print_table(headings, rows, notes)

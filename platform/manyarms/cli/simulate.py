@@ -5,6 +5,7 @@ import click
 
 from manyarms.cli import _lab
 from manyarms.cli._output import print_json, print_table, working
+from manyarms.cli._plots import save_plot
 
 
 def _rates(text: str | None, option: str) -> list[float] | None:
@@ -81,4 +82,4 @@ def command(
         notes += [f"{curve.policy}: {curve.warning}" for curve in result.policies if curve.warning]
         print_table(["Policy", "Clicks lost", "80% of runs", "CTR", "Last fifth"], rows, notes)
     if plot:
-        _lab.save_plot(charts.regret(result), plot)
+        save_plot(charts.regret(result), plot)
