@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from allocation.base.feedback import MAX_POSITION, MAX_TIME, check_length, column
-from allocation.base.types import Arm, Floats, Ints, Mask, PolicyError
+from allocation.base.types import Arm, Floats, Ints, Mask
 from allocation.lab.spans import Spans
 from allocation.selection.arms import as_arm
 from manyarms_sdk.errors import Refused
@@ -125,21 +125,16 @@ class Log:
         """From columns of equal length, where each row is a decision. Times are epoch seconds."""
         log, size = cls(), len(arms)
         keys, numbers = np.unique(np.asarray(arms), return_inverse=True)
-        try:
-            if contexts is not None:
-                check_length("contexts", len(contexts), size)
-            rows = LogRows(
-                log.numbers([str(key) for key in keys.tolist()])[numbers],
-                column("rewards", rewards, size, MAX_REWARD),
-                None if probabilities is None else column("probabilities", probabilities, size, 1),
-                None
-                if positions is None
-                else column("positions", positions, size, 1e6).astype(int),
-                None if times is None else column("times", times, size, MAX_TIME),
-                contexts=contexts if isinstance(contexts, np.ndarray | None) else list(contexts),
-            )
-        except PolicyError as error:
-            raise LabError(str(error)) from None
+        if contexts is not None:
+            check_length("contexts", len(contexts), size)
+        rows = LogRows(
+            log.numbers([str(key) for key in keys.tolist()])[numbers],
+            column("rewards", rewards, size, MAX_REWARD),
+            None if probabilities is None else column("probabilities", probabilities, size, 1),
+            None if positions is None else column("positions", positions, size, 1e6).astype(int),
+            None if times is None else column("times", times, size, MAX_TIME),
+            contexts=contexts if isinstance(contexts, np.ndarray | None) else list(contexts),
+        )
         log.add(rows)
         return log
 

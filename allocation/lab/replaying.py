@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from allocation.base.types import Feedback, PolicyError
+from allocation.base.types import Feedback
 from allocation.lab.estimators import EstimatorSums
 from allocation.lab.log import LabError, Log, LogRows
 from allocation.lab.playing import MAX_CELLS, play
@@ -44,15 +44,10 @@ def replay(
         raise LabError("The log has no rows.")
     if batch < 1 or not delay_seconds >= 0 or seed < 0:
         raise LabError("The batch must be at least 1, and the delay and the seed at least 0.")
-    try:
-        runs = [PolicyReplay(log, spec, delay_seconds, seed) for spec in specs]
-        fitting = 1 / (len(specs) + 2) if model and log.has_probabilities else 0.0
-        rewards = RewardModel(log, lambda n: progress(fitting * n / log.size)) if fitting else None
-        _play_through(
-            log, runs, rewards, batch, seed, lambda s: progress(fitting + (1 - fitting) * s)
-        )
-    except PolicyError as error:
-        raise LabError(str(error)) from None
+    runs = [PolicyReplay(log, spec, delay_seconds, seed) for spec in specs]
+    fitting = 1 / (len(specs) + 2) if model and log.has_probabilities else 0.0
+    rewards = RewardModel(log, lambda n: progress(fitting * n / log.size)) if fitting else None
+    _play_through(log, runs, rewards, batch, seed, lambda s: progress(fitting + (1 - fitting) * s))
     return report_of(summary_of(log), [run.outcome(rewards is not None) for run in runs])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
-from allocation.base.types import PolicyError
 from allocation.lab.log import LabError
 from allocation.policies.registry import POLICIES, check_policy
 
@@ -22,10 +21,7 @@ def grid(*policies: str | Mapping[str, Any]) -> list[Spec]:
     specs: list[Spec] = []
     for policy in policies:
         for spec in _combinations(_parsed(policy) if isinstance(policy, str) else policy):
-            try:
-                checked = check_policy(spec)
-            except PolicyError as error:
-                raise LabError(str(error)) from None
+            checked = check_policy(spec)
             if reason := POLICIES[checked["name"]].info.online_only:
                 name = checked["name"]
                 raise LabError(f"The {name} policy can be tested only online: {reason}.")

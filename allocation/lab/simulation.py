@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from allocation.base.types import Feedback, Floats, Ints, PolicyError
+from allocation.base.types import Feedback, Floats, Ints
 from allocation.lab.log import LabError
 from allocation.lab.replaying import Progress
 from allocation.lab.settings import Spec, grid, label_of
@@ -133,10 +133,7 @@ def simulate(
         results = []
         for run in range(runs):
             done = (number * runs + run) / (len(specs) * runs)
-            try:
-                policy = make_policy(arms=world.keys(), seed=seed, **spec)
-            except PolicyError as error:
-                raise LabError(str(error)) from None
+            policy = make_policy(arms=world.keys(), seed=seed, **spec)
             history = []
             for step in steps(policy, world, rounds, batch, (seed, run)):
                 history.append(_account(step))

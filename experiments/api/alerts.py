@@ -25,7 +25,7 @@ class KindsSpec(Spec, kw_only=True):
 
 
 class AlertSubscriptionSpec(KindsSpec):
-    """Without `experiment` it covers them all, and without `kinds` every kind."""
+    """An address to send alerts to: by default, those of every experiment and every kind."""
 
     email: str
     experiment: str | None = None

@@ -44,7 +44,7 @@ class ApiCall:
     actor: Actor
 
     def experiment(self, key: str) -> Experiment:
-        """One that is missing and one in another project look alike."""
+        """Find an experiment. One in another project gets the same 404 as one that is missing."""
         return keyed(self.project.experiments.all(), key, "experiment")
 
     def bucket(self, experiment: str, key: str) -> Bucket:
@@ -79,7 +79,10 @@ class _View(APIView):
 def endpoint(
     method: str, route: str, *, status: int = 200, body: Any = None, upload: Any = None
 ) -> Callable[[F], F]:
-    """`body` documents a body that the function takes as a dict; `upload`, a form with a file."""
+    """Register a typed function as one route of the API.
+
+    `body` documents a body that the function takes as a dict; `upload`, a form with a file.
+    """
 
     def register(function: F) -> F:
         hints = get_type_hints(function, include_extras=True)
@@ -106,7 +109,7 @@ def endpoint(
 
 
 def from_text(given: QueryDict, kind: Any) -> Any:
-    """A query string or a form, whose numbers and flags arrive as text and whose lists repeat."""
+    """Parse a query string or a form, where every value is text and a list repeats its name."""
     lists = {
         f.name for f in cast(StructType, type_info(kind)).fields if isinstance(f.type, ListType)
     }

@@ -46,8 +46,11 @@ class Neighbours(Struct):
     neighbours: list[Neighbour]
 
 
-class VersionView(Struct):
-    """`recall` is the share of the ten true neighbours that the index was measured to find."""
+class EmbeddingVersionView(Struct):
+    """One trained version of an embedding.
+
+    `recall` is the share of the ten true neighbours that the index was measured to find.
+    """
 
     number: int
     incremental: bool
@@ -62,7 +65,7 @@ class VersionView(Struct):
 
 
 class EmbeddingView(EmbeddingSpec, kw_only=True):
-    version: VersionView | None
+    version: EmbeddingVersionView | None
     job: JobView | None
 
 
@@ -152,7 +155,7 @@ def embedding_train_from_file(call: ApiCall, key: str) -> JobView:
 
 
 @endpoint("GET", f"{ONE}/versions")
-def embedding_versions(call: ApiCall, key: str, query: Paging) -> Page[VersionView]:
+def embedding_versions(call: ApiCall, key: str, query: Paging) -> Page[EmbeddingVersionView]:
     """List an embedding's versions, the newest first"""
     return page_of(_embedding(call, key).versions.all(), query, version_view)
 
@@ -182,9 +185,11 @@ def item_view(item: Item) -> ItemSpec:
     )
 
 
-def version_view(version: Version) -> VersionView:
+def version_view(version: Version) -> EmbeddingVersionView:
     known = {"events": None, "left_out": 0} | version.figures | vars(version)
-    return VersionView(**{name: known[name] for name in VersionView.__struct_fields__})
+    return EmbeddingVersionView(
+        **{name: known[name] for name in EmbeddingVersionView.__struct_fields__}
+    )
 
 
 def _view(embedding: Embedding) -> EmbeddingView:

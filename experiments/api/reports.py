@@ -23,7 +23,7 @@ Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "satur
 
 
 class ReportSpec(Spec, kw_only=True):
-    """Without `experiment` it is a digest. Without `time_zone` it takes the project's."""
+    """A scheduled report: by default, a digest of all experiments in the project's time zone."""
 
     email: str
     experiment: str | None = None

@@ -32,7 +32,10 @@ class RolloutView(Struct):
 
 
 class ExperimentView(ExperimentSpec, kw_only=True):
-    """`arms` holds the first 1,000. The added fields are ignored if they are sent back."""
+    """An experiment's settings and state.
+
+    `arms` holds the first 1,000. The added fields are ignored if they are sent back.
+    """
 
     state: State
     status: Status

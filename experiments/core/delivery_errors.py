@@ -1,6 +1,9 @@
+"""Why an email or a webhook call did not arrive."""
+
+
 class NotDelivered(Exception):
     """An attempt failed, and a later one may not. The text is shown to the project's members."""
 
 
 class Undeliverable(NotDelivered):
-    """Trying again would get the same answer."""
+    """A failure that is final, since trying again would get the same answer."""

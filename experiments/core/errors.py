@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 
 class Conflict(Refused):
-    """Sound in itself, but not in the experiment's present state."""
+    """A request that is valid, but not allowed in the experiment's present state."""
 
     status = 409
 
 
 class NeedsRestart(Conflict):
-    """It would corrupt this run's results, and a restart can take it."""
+    """A change that would corrupt this run's results, and so is allowed only with a restart."""
 
 
 def parse(data: object, kind: type[T]) -> T:

@@ -39,7 +39,7 @@ class Mail:
         images: dict[str, bytes] | None = None,
         unsubscribe: str = "",
     ) -> Self:
-        """From the `.txt` and `.html` of `template`."""
+        """Render an email from the `.txt` and `.html` files of `template`."""
         subject = one_line(subject)
         context = {**context, "subject": subject, "unsubscribe": unsubscribe}
         text, html = (render_to_string(f"{template}.{end}", context) for end in ("txt", "html"))

@@ -19,7 +19,7 @@ TESTS_AN_HOUR = 30
 
 
 def address_of(user: User) -> str:
-    """The first admin starts with none, and can still read mail that is only kept."""
+    """A user's address. The first admin has none, so gets a stand-in while mail is only kept."""
     return user.email or ("" if settings.SMTP_CONFIGURED else f"{user.username}@localhost")
 
 
@@ -28,7 +28,7 @@ def email_of(mail: Mail, *, to: str, **fields: Any) -> Delivery:
 
 
 def queue(*deliveries: Delivery) -> None:
-    """Those whose keys were queued before are left out."""
+    """Add deliveries to the outbox, leaving out any whose key was queued before."""
     Delivery.objects.bulk_create(deliveries, ignore_conflicts=True)
 
 
@@ -40,7 +40,7 @@ def limit_tests(project: Project) -> None:
 
 
 def cancel(**which: Any) -> None:
-    """Failed ones too, or they could be retried to someone who has unsubscribed."""
+    """Cancel unsent deliveries. Failed ones count, or a retry could reach someone who left."""
     unsent = (Delivery.State.PENDING, Delivery.State.FAILED)
     Delivery.objects.filter(state__in=unsent, **which).update(
         state=Delivery.State.CANCELLED, finished_at=timezone.now()

@@ -29,7 +29,7 @@ Row = dict[str, Any]
 
 
 def _colour(names: Iterable[str], known: list[str] | None = None) -> Row:
-    """With `known`, a name keeps the colour of its place there, as in the tables."""
+    """A colour for each name. With `known`, it is that of its place there, as in the tables."""
     domain = list(names)
     colour = series(domain, symbolOpacity=1)
     if known and set(domain) <= set(known[: len(SERIES)]):
@@ -114,7 +114,7 @@ class TimeCharts:
         return self.chart(rows, [area], _colour(names), y) if len(rows) > len(names) else None
 
     def cumulative_ctr(self, moments: list[Moment], results: Results) -> Spec | None:
-        """Of the buckets, or of the most shown arms where there is one bucket."""
+        """CTR so far, of each bucket, or of the most shown arms where there is one bucket."""
         rows, only = [], results.buckets[0]
         if len(results.buckets) == 1 and moments:
             names = _most_shown(only, len(SERIES))
@@ -199,7 +199,7 @@ def _hover(tips: list[Row]) -> Row:
 
 
 def ctr_against_diversity(groups: list[Any]) -> Spec | None:
-    """For buckets, or for arms that list items."""
+    """A scatter plot of CTR against entropy, for buckets or for arms that list items."""
     rows = [
         {
             "name": g.key,

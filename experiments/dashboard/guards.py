@@ -1,4 +1,4 @@
-"""The one door to a project's pages."""
+"""Decorators that check who may see a page, and fetch the project or experiment that it names."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -36,7 +36,7 @@ class ProjectRequest(UserRequest):
 
 
 def signed_in(view: View) -> View:
-    """For a page that belongs to no project. The view gets a `UserRequest`."""
+    """Require a signed-in visitor, on a page outside any project. The view gets a `UserRequest`."""
 
     @wraps(view)
     def guarded(request: UserRequest, **kwargs: Any) -> HttpResponseBase:

@@ -91,7 +91,7 @@ def cautions(results: Results) -> SafeString:
 
 @register.simple_tag
 def chart(spec: Spec, name: str, description: str) -> SafeString:
-    """`name` is unique on the page, and `description` is what a screen reader says."""
+    """Place a chart. `name` is unique on the page, and a screen reader says `description`."""
     return format_html(
         '<div class="chart" id="chart-{}" role="img" aria-label="{}" data-library="/{}" '
         'data-spec="{}"><svg width="1" height="{}"></svg></div>',
@@ -177,7 +177,7 @@ def symbol(verdict: str) -> str:
 
 @register.simple_tag
 def verdict_badge(verdict: str) -> SafeString:
-    """Also for a guardrail's state."""
+    """A coloured badge for a verdict, or for a guardrail's state."""
     label, tone, symbol = (VERDICTS | GUARDRAILS)[verdict]
     return format_html('<span class="badge {}">{}{}</span>', tone, icon(symbol), label)
 

@@ -40,7 +40,7 @@ class Visitors:
             time.sleep(max(now + pause - time.monotonic(), 0.002))
 
     def _maybe(self, chance: float, action: partial[None]) -> None:
-        """People take a few seconds to act."""
+        """Act with some probability, after the few seconds that a person would take."""
         if self.random.random() < chance:
             self.clock.enter(self.random.uniform(0.3, 3), 0, action)
 

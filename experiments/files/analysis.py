@@ -26,7 +26,10 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Analysis:
-    """`units` has the control first. `srm` is None without a split. `notes` are for the user."""
+    """The result of analysing a file.
+
+    `units` has the control first. `srm` is None without a split. `notes` are for the user.
+    """
 
     rows: int
     units: dict[str, int]
@@ -47,7 +50,7 @@ class Analysis:
 
 
 def parse_split(text: str) -> dict[str, float]:
-    """`a=50,b=50`, `a=0.9,b=0.1` or `a=1/3,b=2/3`, as shares that add up to 1."""
+    """Read `a=50,b=50`, `a=0.9,b=0.1` or `a=1/3,b=2/3` as shares that add up to 1."""
     shares: dict[str, float] = {}
     for part in text.split(","):
         key, _, share = (piece.strip() for piece in part.rpartition("="))

@@ -10,7 +10,7 @@ ENCODING_HINT = "give the file's encoding, such as cp1252 or utf-16"
 
 
 def line_blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Every block ends with a line feed, which stands for any kind of line end."""
+    """Cut a text into blocks of whole lines, with every kind of line end made a line feed."""
     if codecs.lookup(encoding).name != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
     # A block is held back, so that a last line without a line end is not left on its own.

@@ -28,7 +28,7 @@ class FileError(Refused, ValueError):
 
 
 class BadValue(Exception):
-    """The value at `index` of a batch's column; the table adds which row and column that is."""
+    """A bad value at `index` of a batch's column. The table adds its row and column's name."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(index, problem)
@@ -60,7 +60,7 @@ def quoted(value: object) -> str:
 
 
 def printable(name: str) -> str:
-    """Control characters spelled out: they command a terminal, and abort the chart renderer."""
+    """Text with control characters spelled out, as they command terminals and abort charts."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 
@@ -70,7 +70,7 @@ def listed(values: Sequence[str]) -> str:
 
 
 def fold(name: str) -> str:
-    """The same for `User ID`, `user_id` and `userId`."""
+    """A column's name for matching: the same for `User ID`, `user_id` and `userId`."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 

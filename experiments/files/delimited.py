@@ -89,7 +89,10 @@ class Delimited:
         return self._irregular(block)
 
     def _irregular(self, block: bytes) -> pl.DataFrame:
-        """The standard library is slower, but reads quotes as spreadsheets do and knows its row."""
+        """Read a block with the standard library's CSV reader.
+
+        It is slower than Polars, but reads quotes as spreadsheets do and knows its row.
+        """
         width, rows = len(self.header), list[list[str | None]]()
         reader = _reader(io.StringIO(decoded(block, self._row)), self.separator, strict=True)
         try:

@@ -63,7 +63,7 @@ def _frame(batch: Batch, columns: Mapping[str, Stored], schema: pl.Schema) -> pl
 
 
 def _stored(values: Sequence[object], kind: Stored) -> Sequence[object]:
-    """The database hands over UUIDs, Decimals and dictionaries, which a column cannot hold."""
+    """Convert what a column cannot hold, such as the database's UUIDs, Decimals and dicts."""
     if kind in ("flag", "time"):
         return values
     convert = CONVERSIONS[kind]

@@ -32,7 +32,7 @@ def widest_lift(analysis: Analysis) -> float:
 
 
 def interval_chart(analysis: Analysis) -> dict[str, object]:
-    """Users' names appear only as data values, never in an expression."""
+    """The lifts as a Vega-Lite chart. Users' names are only data, never in an expression."""
     values = []
     for found in analysis.findings:
         result = found.comparison

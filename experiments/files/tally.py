@@ -23,7 +23,10 @@ EVEN = 0.5
 
 @dataclass
 class Tally:
-    """`numbers` names the numeric columns by their keys in a batch; the covariate's is "x"."""
+    """Running sums of a file's rows, by arm.
+
+    `numbers` names the numeric columns by their keys in a batch; the covariate's is "x".
+    """
 
     numbers: dict[str, str]
     missing: Missing
@@ -112,7 +115,10 @@ def by_unit(rows: pl.DataFrame, keys: list[str], per: str) -> pl.DataFrame:
 
 
 def _cell(y: np.ndarray, x: np.ndarray | None, nonzero: np.ndarray) -> Cell:
-    """Sums are taken about the first value and moved back exactly, so large values lose nothing."""
+    """Sum one arm's values into a cell.
+
+    Sums are taken about the first value and moved back exactly, so large values lose nothing.
+    """
     if not len(y):
         return Cell(EVEN, 0, 0, 0)
     if any(max(v.max(), -v.min()) > LARGEST_VALUE for v in (y, x) if v is not None):

@@ -47,7 +47,10 @@ def estimates(report: ReplayReport) -> Spec:
 
 
 def frontier(report: ReplayReport) -> Spec:
-    """Drawn from the later part of the log. Policies that were beaten earlier are hollow."""
+    """Each policy's reward against its diversity.
+
+    Drawn from the later part of the log. Policies that were beaten earlier are hollow.
+    """
     values = [
         _point(one.policy, found)
         | {"variety": getattr(one.later.diversity, report.measure)}
@@ -125,7 +128,7 @@ def regret(simulation: Simulation) -> Spec:
 
 
 def playground(policies: list[str], visitors: int, most_lost: float) -> dict[str, Spec]:
-    """The page's script fills each chart's `rows`."""
+    """The playground's charts, with no data: the page's script fills each one's `rows`."""
     arm = {"field": "arm", "type": "nominal", "title": None, "sort": None}
     rate = {"type": "quantitative", "title": "Click rate", "axis": {"format": "%", "tickCount": 6}}
     rate["scale"] = {"domain": [0, 0.6], "clamp": True}

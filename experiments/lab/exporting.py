@@ -28,7 +28,7 @@ _COLUMNS: dict[str, Any] = {
 
 
 def open_bandit(log: Log) -> Iterator[bytes]:
-    """Each field of the context becomes a column named `user_feature_FIELD`."""
+    """The log in Open Bandit's layout, with a `user_feature_FIELD` for each context field."""
     kinds: dict[str, str] = {}
     for rows in log.chunks():
         for record in _records(rows):

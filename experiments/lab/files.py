@@ -28,7 +28,7 @@ OPEN_BANDIT = {
 
 
 def read_log(table: Table, options: FileReplay, progress: Progress) -> Log:
-    """With no columns named, the file may be Vowpal Wabbit's text or in Open Bandit's layout."""
+    """Read a log. With no columns named, Vowpal Wabbit's and Open Bandit's layouts are tried."""
     if options.arm is None and options.click is None:
         if vowpal.looks_like(table):
             return vowpal.read(table, progress)

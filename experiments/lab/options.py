@@ -16,7 +16,7 @@ Seed = Annotated[int, Meta(ge=0, le=2**32)]
 
 
 class ExperimentReplay(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Without `bucket`, the log is that of the buckets that explored most; `*` is all of them."""
+    """A replay of an experiment's log: by default its most exploring buckets; `*` is all."""
 
     policies: Policies
     batch: BatchSize = 100
@@ -26,7 +26,7 @@ class ExperimentReplay(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class FileReplay(TimedFileOptions, kw_only=True):
-    """Open Bandit's layout and Vowpal Wabbit's text are recognised, and need no columns named."""
+    """A replay of a file. Open Bandit's layout and Vowpal Wabbit's text need no columns named."""
 
     policies: Policies
     batch: BatchSize = 100
@@ -47,7 +47,7 @@ ReplaySpec = ExperimentReplay | FileReplay
 
 
 class SimulationSpec(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Give a `world`, or an `experiment` whose posterior supplies the rates."""
+    """A simulation of a given `world`, or of rates drawn from an `experiment`'s posterior."""
 
     policies: Policies
     world: World | None = None
@@ -59,7 +59,7 @@ class SimulationSpec(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class DraftSpec(Struct, forbid_unknown_fields=True, kw_only=True):
-    """`policies` are labels from the replay; by default, the first few on its frontier."""
+    """A draft from a replay. `policies` are its labels: by default, the first on its frontier."""
 
     key: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     policies: Annotated[list[str], Meta(max_length=19)] = []

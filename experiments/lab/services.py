@@ -38,7 +38,7 @@ class Replayed(msgspec.Struct):
 def refusing(field: str) -> Iterator[None]:
     try:
         yield
-    except LabError as error:
+    except (LabError, PolicyError) as error:
         raise Refused(field, str(error)) from None
 
 
@@ -96,7 +96,7 @@ def suggested(report: ReplayReport) -> list[str]:
 
 @transaction.atomic
 def draft_from(*, job: Job, spec: DraftSpec, actor: Actor) -> Experiment:
-    """A bucket for each chosen policy, beside the present one, with equal shares."""
+    """Make a draft with an equal bucket for each chosen policy and for the present one."""
     if job.kind != REPLAY or job.state != Job.State.DONE:
         raise Conflict("id", "A draft needs a finished replay.")
     replayed, source = msgspec.convert(job.result, Replayed), job.params["source"]

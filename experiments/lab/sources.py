@@ -95,7 +95,11 @@ def log_of(
 
 
 def source_of(experiment: Experiment, bucket: str | None, now: datetime) -> Source:
-    """The test itself, as far as its windows had closed by `now`, with the primary metric."""
+    """Describe the log of an experiment to replay.
+
+    It is the test without its rollout, as far as its windows had closed by `now`. The reward is
+    the primary metric.
+    """
     metric = experiment.metrics.get(role=Metric.Role.PRIMARY)
     phases = experiment.run_phases().filter(rollout=None)
     series = Series.objects.filter(phase__in=phases, metric=metric.key).first()
@@ -131,7 +135,10 @@ def _arms(experiment: Experiment, live: bool) -> tuple[list[Arm], dict[str, floa
 def _buckets(
     experiment: Experiment, wanted: str | None, arms: list[Arm], notes: list[str]
 ) -> list[str]:
-    """A bandit's rare choices get huge weights, so a random split alone tells more than both."""
+    """Choose the buckets whose log is replayed.
+
+    A bandit's rare choices get huge weights, so a random split alone tells more than both.
+    """
     policies = {bucket.key: bucket.policy for bucket in experiment.buckets.all()}
     if wanted == EVERY_BUCKET:
         return list(policies)
@@ -190,7 +197,7 @@ def _offered(text: str) -> list[str | Arm]:
 
 
 def world_of(experiment: Experiment) -> World:
-    """The arms shown most, with their clicks and impressions over all buckets."""
+    """A world to simulate: the most shown arms, with their clicks and impressions."""
     counts: dict[str, Any] = {}
     for arm in chain.from_iterable(bucket.arms for bucket in results_of(experiment).buckets):
         counts[arm.key] = counts.get(arm.key, 0) + np.array([arm.impressions or 0, arm.clicks or 0])

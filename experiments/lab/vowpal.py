@@ -26,7 +26,7 @@ def looks_like(table: Table) -> bool:
 
 
 def read(table: Table, progress: Progress) -> Log:
-    """The reward is minus the cost. Lines without a cost are left out."""
+    """Read the text as a log. The reward is minus the cost, and lines with no cost are skipped."""
     log, number, unlabelled = Log(), 0, 0
     with table.chunks() as chunks:
         for block in line_blocks(chunks, table.encoding):
@@ -93,7 +93,7 @@ def _number(text: str) -> float:
 
 
 def write(log: Log) -> Iterator[bytes]:
-    """The format has one choice to a line, so a slate gives only its first slot."""
+    """Write a log as text. A line holds one choice, so a slate gives only its first slot."""
     for chunk in log.chunks():
         rows = chunk if chunk.position is None else chunk.only(np.flatnonzero(chunk.position == 1))
         assert rows.probability is not None

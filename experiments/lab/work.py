@@ -30,7 +30,10 @@ def run_simulation(job: Job, progress: Progress) -> Simulation:
 
 
 def run_replay(job: Job, progress: Progress) -> Replayed:
-    """Does the first part itself, then any that nobody has started, so it never waits in vain."""
+    """Replay a grid of policies, shared with whichever workers are free.
+
+    Does the first part itself, then any that nobody has started, so it never waits in vain.
+    """
     specs = grid(*_options(job).policies)
     count = max(min(MAX_PARTS, len(specs) // MIN_POLICIES_PER_PART), 1)
     shares = [specs[number::count] for number in range(count)]
@@ -108,6 +111,6 @@ def _replay(job: Job, log: Log, specs: list[Spec], progress: Progress) -> Replay
 
 
 def _now_and_then(read: Callable[[], float]) -> Callable[[], float]:
-    """Progress is reported far more often than the database should be asked."""
+    """Cache `read` for half a second: progress comes too often to ask the database each time."""
     cached = lru_cache(maxsize=1)(lambda tick: read())
     return lambda: cached(int(2 * time.monotonic()))

@@ -68,7 +68,7 @@ def _deliveries(alert: Alert) -> Iterator[Delivery]:
 
 
 def _responsible(experiment: Experiment) -> list[str]:
-    """The owner, while they are a member and have an address, or else the admins."""
+    """Who must hear of an alert: the owner, if still a member with an address, or the admins."""
     for who in ({"memberships__user": experiment.owner_id}, {"memberships__role": Role.ADMIN}):
         users = User.objects.filter(memberships__project=experiment.project, is_active=True, **who)
         if addresses := list(filter(None, map(outbox.address_of, users))):

@@ -1,4 +1,4 @@
-"""The one door for HTTP to an address that a user chose."""
+"""HTTP calls to addresses that users chose, kept away from private networks."""
 
 import socket
 import time
@@ -28,7 +28,7 @@ def resolve(host: str, port: int) -> list[str]:
 
 
 def checked(text: str) -> httpx.URL:
-    """Refuse what is plainly wrong. Only dialling shows where a name leads."""
+    """Refuse a URL that is plainly wrong. Where a name leads is checked only on connecting."""
     try:
         url = httpx.URL(text)
         valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536
@@ -46,7 +46,7 @@ def checked(text: str) -> httpx.URL:
 
 
 def post(text: str, headers: dict[str, str], body: bytes) -> int:
-    """Return the status. Redirects are not followed, and the reply's body is never read."""
+    """POST, and return the status. Redirects are not followed, and the reply is never read."""
     url = checked(text)
     target = httpcore.URL(
         scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path

@@ -28,7 +28,7 @@ def subject_of(report: ReportSubscription, end: datetime) -> str:
 
 
 def report_mail(report: ReportSubscription, end: datetime) -> Mail:
-    """For the period up to `end`. The verdict and the whole run are as they stand now."""
+    """Write the report for the period up to `end`. Its verdict and totals are as of now."""
     start = timetable.period_start(report, end)
     labels = ("This week", "Week before") if report.weekly else ("This day", "Day before")
     # Counts are kept by the hour, and a report for now should hold the hour that is under way.

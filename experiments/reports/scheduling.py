@@ -17,7 +17,7 @@ MOST_MISSED = 7
 
 @transaction.atomic
 def queue_reports() -> None:
-    """The delivery and the next due time commit together, so neither is ever alone."""
+    """Queue each report that is due, in one transaction with setting its next due time."""
     now = timezone.now()
     due = ReportSubscription.objects.filter(next_at__lte=now).order_by("next_at", "pk")
     claimed = due.select_for_update(skip_locked=True, no_key=True, of=["self"])

@@ -109,7 +109,7 @@ def _groups(
 
 
 def _by_name(buckets: Sequence[BucketResult]) -> dict[str, Counted]:
-    """With one bucket the verdict is between its arms, so they are listed too."""
+    """The groups to list: the buckets, and also the arms if there is only one bucket."""
     arms = buckets[0].arms if len(buckets) == 1 else []
     return {
         **{f"Bucket {bucket.key}": bucket for bucket in buckets},
@@ -126,5 +126,5 @@ def _cells(counted: Counted | None, measures: list[str]) -> list[str]:
 
 
 def _count(value: int) -> str:
-    """Short enough for the table to fit a phone."""
+    """A count, in millions if it is large, so that the table fits a phone."""
     return f"{value:,}" if value < 1_000_000 else f"{formats.number(value / 1e6)}M"

@@ -28,7 +28,7 @@ def wait_after(attempts: int) -> timedelta:
 
 
 def deliver_due(channel: str) -> None:
-    """Stops after a while, so that other tasks get a turn. Scheduled reports go last."""
+    """Send what is due, scheduled reports last. It stops after a while, to let other tasks run."""
     stop = time.monotonic() + RUN_SECONDS
     due = Delivery.objects.filter(state=State.PENDING, next_attempt_at__lte=timezone.now())
     order = (F("period_end").asc(nulls_first=True), "next_attempt_at", "pk")

@@ -43,7 +43,7 @@ class Spec(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class ArmSpec(Spec):
-    """A field that is left out keeps its value."""
+    """An arm to add or change. A field that is left out keeps its value."""
 
     key: Id
     name: Name | UnsetType = UNSET
@@ -63,7 +63,10 @@ class ArmsSpec(Spec):
 
 
 class BucketSpec(Spec):
-    """Buckets with no `share` divide what the others leave. A null `recall` turns it off."""
+    """A share of the units, and the policy that serves them.
+
+    Buckets with no `share` divide what the others leave. A null `recall` turns it off.
+    """
 
     key: ShortKey
     share: Share | None = None
@@ -93,7 +96,7 @@ class MetricFields(Spec, kw_only=True):
 
 
 class MetricSpec(MetricFields):
-    """With `saved`, the definition is copied from the saved metric of that key."""
+    """An experiment's metric. With `saved`, it is a copy of the saved metric of that key."""
 
     saved: ShortKey | None = None
     role: Literal["primary", "secondary", "guardrail"] | None = None
@@ -105,14 +108,14 @@ class LayerSpec(Spec):
 
 
 class Stage(Spec):
-    """With no `hold_seconds`, the stage lasts until somebody advances it."""
+    """One step of a rollout. With no `hold_seconds`, it lasts until somebody advances it."""
 
     share: Annotated[float, Meta(gt=0, le=1)]
     hold_seconds: Seconds = 0
 
 
 class RolloutPlan(Spec):
-    """A last stage that moves everyone but the holdback is added if it is missing."""
+    """A rollout's stages. A last one, of everyone but the holdback, is added if it is missing."""
 
     stages: Annotated[list[Stage], Meta(max_length=20)] = []
     holdback: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
@@ -124,7 +127,7 @@ class RolloutSpec(RolloutPlan):
 
 
 class AdvanceSpec(Spec):
-    """`stage` is the one to go to, counted from 0, so that a repeated call changes nothing."""
+    """The stage to advance to, counted from 0. Naming it makes a repeated call harmless."""
 
     stage: Annotated[int, Meta(ge=1, le=100)] | None = None
 

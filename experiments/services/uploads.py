@@ -54,7 +54,7 @@ def import_upload(*, project: Project, file: object, spec: ImportSpec, actor: Ac
 def file_job_start(
     *, project: Project, kind: str, file: object, spec: FileOptions, actor: Actor, **params: object
 ) -> Job:
-    """The job finds `spec` among its `params`, as `options`."""
+    """Store an upload and start its job, which finds `spec` in its `params` as `options`."""
     upload = checked_file(file)
     params |= {"options": msgspec.to_builtins(spec), "actor": actor.label}
     content = (upload.name or "the file", upload.read())

@@ -12,7 +12,7 @@ from experiments.serving.group_commit import GroupCommit
 from experiments.serving.http import Refusal, encode
 from experiments.serving.snapshot import Served
 from manyarms_sdk import limits
-from manyarms_sdk.enrolment import Outcome, Plan
+from manyarms_sdk.enrolment import EnrolmentPlan, Outcome
 from manyarms_sdk.hashing import draw
 from manyarms_sdk.wire import Assignment
 
@@ -137,7 +137,7 @@ def _answer(served: Served, outcome: Outcome, stored: ExposureRow | None) -> Ans
     return stored_answer(plan, stored)
 
 
-def stored_answer(plan: Plan, stored: ExposureRow) -> Answer:
+def stored_answer(plan: EnrolmentPlan, stored: ExposureRow) -> Answer:
     """What a unit gets that has an exposure in the phase that is being served."""
     if (rollout := plan.config.rollout) is None:
         return plan.stored(stored.bucket, stored.arm or None, stored.probability), stored.bucket

@@ -16,7 +16,7 @@ from experiments.learning.current import policy_of
 from experiments.models import ApiKey, Bucket, Epoch, Experiment, PolicyModel
 from experiments.serving.configs import holdout_of, own_config
 from experiments.serving.snapshot import Arms, Key, LoadedExperiment, PastEpoch, Served, ServedModel
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _experiment(experiment: Experiment, old: Served | None) -> LoadedExperiment:
         key=experiment.key,
         sticky=experiment.sticky,
         local=experiment.local,
-        plan=Plan(own_config(experiment)),
+        plan=EnrolmentPlan(own_config(experiment)),
         phase_id=experiment.phase_id or 0,
     )
     if experiment.phase and experiment.phase.ends_at:

@@ -15,7 +15,7 @@ from experiments.rollup.scope import Standing, alias_groups
 from experiments.serving.configs import config_of
 from experiments.serving.enrolling import stored_answer
 from experiments.serving.exposure_log import ExposureRow
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.targeting import describe_rule
 from manyarms_sdk.wire import Fields
@@ -127,7 +127,7 @@ def _answer(
             arm=arm,
             probability=probability,
         )
-    plan, status = Plan(config_of(experiment)), status_of(experiment)
+    plan, status = EnrolmentPlan(config_of(experiment)), status_of(experiment)
     moved, why = False, ""
     if forced := plan.forced(unit):
         answer = forced.assignment

@@ -11,7 +11,7 @@ from allocation import Policy
 from experiments.catalogue.retriever import Retriever
 from experiments.models.phase import EpochBucket
 from experiments.serving.configs import RunningHoldout
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ class Served:
     key: str
     sticky: bool
     local: bool
-    plan: Plan
+    plan: EnrolmentPlan
     phase_id: int
     # When the test stops enrolling, in epoch seconds.
     ends_at: float = math.inf

@@ -15,7 +15,8 @@ import django
 import msgspec
 from django.apps import apps
 
-from allocation.lab import LabError, ReplayReport, replay
+from allocation.lab import ReplayReport, replay
+from manyarms_sdk.errors import Refused
 
 
 def _set_up() -> None:
@@ -65,7 +66,7 @@ def _in_order(rows: list[Any] | None) -> Iterator[tuple[Any, ...]]:
 
 def replay_share(
     source: bytes, folder: Path, columns: list[str], pace: dict[str, Any], specs: list[Any]
-) -> ReplayReport | LabError:
+) -> ReplayReport | Refused:
     """Replay some of a grid's policies over the whole log. `source` is from our own driver."""
     _set_up()
     from experiments.lab.sources import BATCH
@@ -76,6 +77,6 @@ def replay_share(
     )
     try:
         return replay(pickle.loads(source).read(batches), specs, **pace)
-    except LabError as error:
+    except Refused as error:
         # Raised here, it would be retried, and reach the user inside a Java trace.
         return error

@@ -5,7 +5,7 @@ from functools import partial
 
 from django.utils import timezone
 
-from allocation.lab import LabError, ReplayReport, grid
+from allocation.lab import ReplayReport, grid
 from experiments.lab.options import ExperimentReplay
 from experiments.lab.sources import source_of
 from experiments.lab.work import joined, pace_of
@@ -13,6 +13,7 @@ from experiments.logs import spans
 from experiments.models import Experiment
 from experiments.spark import executors
 from experiments.spark.workspace import Workspace
+from manyarms_sdk.errors import Refused
 
 
 def replay(space: Workspace, experiment: Experiment, options: ExperimentReplay) -> ReplayReport:
@@ -39,7 +40,7 @@ def replay(space: Workspace, experiment: Experiment, options: ExperimentReplay) 
     work = partial(executors.replay_share, pickle.dumps(source), folder, columns, pace_of(options))
     reports = []
     for found in shares.map(work).collect():
-        if isinstance(found, LabError):
+        if isinstance(found, Refused):
             raise found
         reports.append(found)
     return joined(specs, reports)

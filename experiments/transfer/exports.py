@@ -70,7 +70,7 @@ TABLES = ("results", "counts", *LOGS)
 def export(
     experiment: Experiment, table: str, file_format: "ExportFormat", run: int | None = None
 ) -> Iterator[bytes]:
-    """The logs are of every run. Results and counts are of one, by default the present."""
+    """Stream one table. Logs cover every run; results and counts one, by default the present."""
     from experiments import files  # Polars is slow to import, and web processes seldom need it.
 
     batches: Iterable[list[tuple[Any, ...]]]
@@ -89,7 +89,7 @@ def export(
 
 
 def _if_still_whole(batches: Iterable[T], experiment: Experiment, log: str) -> Iterator[T]:
-    """A download begins after its check. A broken one is better than one that is short."""
+    """Break a download whose rows were archived while it ran, so that it cannot pass as whole."""
     yield from batches
     require_logs(experiment, log)
 
@@ -117,7 +117,7 @@ def _counts(results: Results) -> Iterator[tuple[Any, ...]]:
 
 
 def download(request: HttpRequest, experiment: Experiment, name: str) -> StreamingHttpResponse:
-    """`name` is like `events.csv`."""
+    """The response that downloads a table, where `name` is like `events.csv`."""
     from experiments.files import MEDIA_TYPES
 
     table, _, suffix = name.partition(".")

@@ -36,7 +36,10 @@ CHECKING_SHARE = 0.25
 
 
 class Loaded(Struct):
-    """`text_features` were not read as numbers, which one stray cell is enough to cause."""
+    """The result of loading a file of items.
+
+    `text_features` were not read as numbers, which one stray cell is enough to cause.
+    """
 
     rows: int
     added: int
@@ -55,7 +58,7 @@ def run_file(job: Job, progress: Progress) -> Loaded:
 def load_items(
     *, project: Project, table: Table, spec: ItemsFile, actor: Actor, progress: Progress
 ) -> Loaded:
-    """The whole file is checked first. It is then stored in lots, so that no lock is held long."""
+    """Check the whole file, then store its items in batches, so that no lock is held long."""
     names = table.names([spec.key])
     columns = _columns(spec, names)
     read = {fold(column.name) for column in columns.values()}
@@ -63,10 +66,12 @@ def load_items(
     with TemporaryFile() as checked:
         keys: list[pl.DataFrame] = []
         sizes: list[int] = []
-        for lot, items in _lots(table, columns, spec.features):
+        for batch, items in _batches(table, columns, spec.features):
             if not sizes:
-                loaded.text_features = [n for n in spec.features if lot[f"={n}"].dtype == pl.String]
-            keys.append(pl.DataFrame({ROW: lot[ROW], "key": [item.key for item in items]}))
+                loaded.text_features = [
+                    n for n in spec.features if batch[f"={n}"].dtype == pl.String
+                ]
+            keys.append(pl.DataFrame({ROW: batch[ROW], "key": [item.key for item in items]}))
             sizes.append(checked.write(msgspec.msgpack.encode(items)))
             progress(CHECKING_SHARE * table.progress)
         _require_distinct(table, pl.concat(keys))
@@ -95,26 +100,26 @@ def _columns(spec: ItemsFile, names: list[str]) -> dict[str, Column]:
     return columns | {f"={name}": Column(name, "auto", required=False) for name in spec.features}
 
 
-def _lots(
+def _batches(
     table: Table, columns: dict[str, Column], features: list[str]
 ) -> Iterator[tuple[pl.DataFrame, list[PackedItem]]]:
     size = 0
-    for batch in table.batches(columns):
+    for block in table.batches(columns):
         blanks = [pl.col(n).fill_null(pl.lit(BLANK[n])) for n in BLANK if n in columns]
-        for lot in batch.with_columns(blanks).iter_slices(ITEMS_AT_ONCE):
-            records = lot.select(name for name in ("key", *FIELDS) if name in columns)
+        for batch in block.with_columns(blanks).iter_slices(ITEMS_AT_ONCE):
+            records = batch.select(name for name in ("key", *FIELDS) if name in columns)
             records = records.drop("vector", strict=False)
             fields = records.to_dicts()
             if features:
-                given = lot.select(
-                    pl.nth(lot.columns.index(f"={n}")) for n in dict.fromkeys(features)
+                given = batch.select(
+                    pl.nth(batch.columns.index(f"={n}")) for n in dict.fromkeys(features)
                 )
                 for record, row in zip(fields, given.iter_rows(named=True), strict=True):
                     record["features"] = {n[1:]: v for n, v in row.items() if v is not None} or None
-            items = _checked(table, lot[ROW], fields, columns)
+            items = _checked(table, batch[ROW], fields, columns)
             if "vector" in columns:
-                size = _add_vectors(table, lot, items, size, columns["vector"])
-            yield lot, items
+                size = _add_vectors(table, batch, items, size, columns["vector"])
+            yield batch, items
 
 
 def _checked(
@@ -139,10 +144,10 @@ def _checked(
 
 
 def _add_vectors(
-    table: Table, lot: pl.DataFrame, items: list[PackedItem], size: int, column: Column
+    table: Table, batch: pl.DataFrame, items: list[PackedItem], size: int, column: Column
 ) -> int:
-    """Returns the length that every vector must have, which is that of the first."""
-    vectors = lot["vector"].fill_null([]).cast(pl.List(pl.Float32), strict=False)
+    """Give items their vectors. Returns the length that all must have: that of the first."""
+    vectors = batch["vector"].fill_null([]).cast(pl.List(pl.Float32), strict=False)
     lengths = vectors.list.len()
     size = size or next((length for length in lengths if length), 0)
     sound = (pl.element().abs() <= limits.MAX_VALUE).fill_null(False)
@@ -152,7 +157,7 @@ def _add_vectors(
         ((lengths > 0) & (lengths != size), f"it does not have {size} numbers, as the first has"),
     ):
         if bad.any():
-            raise _bad(table, lot[ROW].filter(bad)[0], column, problem)
+            raise _bad(table, batch[ROW].filter(bad)[0], column, problem)
     given = vectors.filter(lengths > 0)
     matrix = iter(np.asarray(given.list.to_array(size).to_numpy() if len(given) else [], STORED))
     for item, length in zip(items, lengths, strict=True):

@@ -18,7 +18,7 @@ from manyarms_sdk.config import (
     LayerConfig,
     RolloutConfig,
 )
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 from manyarms_sdk.hashing import draw, normalise_unit
 from tests.sdk.configs import US_ONLY, experiment
 
@@ -28,7 +28,7 @@ TWO_BUCKETS = [BucketConfig("old", 0.3, {"a": 1}), BucketConfig("new", 0.7, {"a"
 
 
 def answers(config):
-    plan = Plan(config)
+    plan = EnrolmentPlan(config)
     return {unit: plan.assign(unit).assignment for unit in UNITS}
 
 
@@ -46,7 +46,7 @@ def test_draws_match_the_published_vectors():
 
 
 def test_assignments_match_the_published_vectors():
-    plan = Plan(msgspec.convert(VECTORS["experiment"], ExperimentConfig))
+    plan = EnrolmentPlan(msgspec.convert(VECTORS["experiment"], ExperimentConfig))
     for unit, *expected in VECTORS["assignments"]:
         answer = plan.assign(normalise_unit(unit)).assignment
         assert [answer.reason, answer.bucket, answer.arm] == expected
@@ -120,13 +120,13 @@ def test_a_holdout_keeps_the_same_units_out_of_every_experiment_and_rollout():
 
 
 def test_only_units_that_would_have_enrolled_are_reported_as_held_out():
-    plan = Plan(experiment(traffic=0.5, holdout=HoldoutConfig("q1", 0.2)))
+    plan = EnrolmentPlan(experiment(traffic=0.5, holdout=HoldoutConfig("q1", 0.2)))
     reported = {unit for unit in UNITS if plan.assign(unit).report}
     assert reported == given("enrolled", experiment(traffic=0.5)).keys()
 
 
 def test_units_outside_targeting_or_overridden_are_served_but_not_reported():
-    plan = Plan(experiment(targeting=US_ONLY, overrides={"qa": "b"}))
+    plan = EnrolmentPlan(experiment(targeting=US_ONLY, overrides={"qa": "b"}))
     outside, forced = plan.assign("u", {"country": "FR"}), plan.assign("qa")
     assert (outside.assignment.reason, outside.assignment.payload) == ("targeting", {"text": "A"})
     assert (forced.assignment.reason, forced.assignment.arm) == ("override", "b")
@@ -135,7 +135,7 @@ def test_units_outside_targeting_or_overridden_are_served_but_not_reported():
 
 @pytest.mark.parametrize(("state", "for_qa"), [("draft", "b"), ("paused", "a"), ("stopped", "a")])
 def test_an_experiment_that_is_not_running_serves_the_control(state, for_qa):
-    plan = Plan(experiment(state=state, overrides={"qa": "b"}))
+    plan = EnrolmentPlan(experiment(state=state, overrides={"qa": "b"}))
     assert plan.assign("u").assignment == plan.refusal("not_running")
     assert plan.assign("qa").assignment.arm == for_qa
 
@@ -143,8 +143,8 @@ def test_an_experiment_that_is_not_running_serves_the_control(state, for_qa):
 def test_a_withdrawn_arm_is_served_to_nobody_even_if_it_is_the_control():
     config = experiment(arms=[ArmConfig("a", withdrawn=True), ArmConfig("b")], overrides={"1": "a"})
     assert {answer.arm for answer in answers(config).values()} == {"b"}
-    assert Plan(config).stored("all", "a", 0.5).reason == "withdrawn"
-    assert Plan(config).stored("all", "b", 0.5).enrolled
+    assert EnrolmentPlan(config).stored("all", "a", 0.5).reason == "withdrawn"
+    assert EnrolmentPlan(config).stored("all", "b", 0.5).enrolled
 
 
 def test_a_rollout_moves_its_share_of_all_units_and_later_stages_keep_them():
@@ -159,7 +159,7 @@ def test_a_rollout_moves_its_share_of_all_units_and_later_stages_keep_them():
 
 def test_a_rolled_out_bucket_without_weights_leaves_the_arm_to_its_policy():
     buckets = [BucketConfig("old", 1), BucketConfig("new", 1)]
-    plan = Plan(
+    plan = EnrolmentPlan(
         experiment(state="rolled_out", buckets=buckets, rollout=RolloutConfig("r", 0.5, "new"))
     )
     seen = {(o.moved, o.assignment.bucket, o.assignment.arm) for o in map(plan.assign, UNITS)}
@@ -179,4 +179,4 @@ def test_what_is_not_an_id_is_refused(unit):
 
 def test_an_unknown_hash_version_is_refused():
     with pytest.raises(ValueError, match="upgrade"):
-        Plan(experiment(hash_version=2))
+        EnrolmentPlan(experiment(hash_version=2))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from manyarms_sdk import AsyncClient, Candidate, Client, local
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 from tests.sdk.configs import AWKWARD_UNITS, US_ONLY, experiment
 from tests.support.waiting import wait_until
 
@@ -134,7 +134,8 @@ def test_local_experiments_need_no_request_and_report_each_unit_once(connect, st
     client = connect()
     assert client.ready(30)
     expected = {
-        str(unit): Plan(config).draw(str(unit), {"country": "US"}) for unit in AWKWARD_UNITS
+        str(unit): EnrolmentPlan(config).draw(str(unit), {"country": "US"})
+        for unit in AWKWARD_UNITS
     }
     for unit in AWKWARD_UNITS * 2:
         assert client.assign("headline", unit, {"country": "US"}) == expected[str(unit)].assignment

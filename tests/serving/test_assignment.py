@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from pytest import approx
 
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.wire import ConfigReply
 from tests.serving.calls import fixed, units
@@ -110,7 +110,7 @@ def test_a_bandit_reweights_for_new_units_only(calls):
 def test_the_server_and_the_sdk_agree_on_any_id(calls):
     key = calls.start(arms="abcdefgh", local=True)
     config = msgspec.json.decode(calls.client.get("/api/v1/config").content, type=ConfigReply)
-    plan = Plan(next(one for one in config.experiments if one.key == key))
+    plan = EnrolmentPlan(next(one for one in config.experiments if one.key == key))
     ids = [123, "123", 0, "用户", "u😀", 'a"b\\c', "NULL", "{,}", " ", "é" * 256]
     for unit in ids:
         expected = plan.assign(normalise_unit(unit)).assignment

@@ -121,7 +121,10 @@ def _flatten(rule: dict[str, Any] | None) -> tuple[dict[str, Any], list[dict[str
 
 
 class ExperimentForm:
-    """`stored` is shaped as the API's body. Its arms are None if there are too many to edit."""
+    """An experiment's settings and its lists of rows, handled as one form.
+
+    `stored` is shaped as the API's body. Its arms are None if there are too many to edit.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from experiments.core.formats import UNITS
 
 
 class Form(forms.Form):
-    """Takes a service's refusal, and shows it beside the field that it names."""
+    """A form that can show a service's refusal beside the field that it names."""
 
     def refuse(self, error: Refused, field: str | None = None) -> None:
         name = field or re.split(r"[.\[]", error.field)[0]
@@ -25,7 +25,7 @@ class Form(forms.Form):
 
 
 class Percent(forms.FloatField):
-    """Typed from 0 to 100, and cleaned to a share."""
+    """A share, typed as a percentage from 0 to 100."""
 
     def __init__(self, low: float = 0, high: float = 100, **options: Any) -> None:
         super().__init__(**options)
@@ -162,7 +162,7 @@ def json_or_text(text: str) -> Any:
 
 
 class Payload(Json):
-    """Plain text is itself. Stored values must be passed through `write` first."""
+    """An arm's payload, as JSON or plain text. Pass a stored value through `write` first."""
 
     problem = "This starts like JSON, but is not valid JSON."
 
@@ -175,7 +175,7 @@ class Payload(Json):
 
 
 class Filters(ParsedText):
-    """One to a line: `country eq GB`, `price gt 10` or `order: plan in ["a", "b"]`."""
+    """Event filters, one to a line: `price gt 10` or `order: plan in ["a", "b"]`."""
 
     problem = 'Write one to a line, such as: price gt 10, or country in ["GB", "US"].'
     widget = forms.Textarea(attrs={"rows": 2})

@@ -1,3 +1,5 @@
+"""The forms for reports, alerts and webhooks."""
+
 from typing import Any, cast
 
 from django import forms

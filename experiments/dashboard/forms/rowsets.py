@@ -40,7 +40,7 @@ class RowSet:
         ]
 
     def values(self) -> list[dict[str, Any]]:
-        """An untouched row stays exactly as it was stored, whatever its fields would round."""
+        """The rows as plain values. An untouched one is as stored, whatever a field would round."""
         return [
             form.value(stored) if form.has_changed() else stored for form, stored in self.kept()
         ]

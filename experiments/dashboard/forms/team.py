@@ -1,3 +1,5 @@
+"""The forms for projects, invitations, API keys and accounts."""
+
 from typing import Any
 
 from django import forms

@@ -37,7 +37,7 @@ def catalogue(request: ProjectRequest, project: Project) -> HttpResponse:
 
 @project_view()
 def item(request: ProjectRequest, project: Project) -> HttpResponse:
-    """The key is in the query, since a browser would rewrite one such as ".." in a path."""
+    """Show and edit an item. Its key is in the query, as browsers rewrite a path with `..`."""
     if not (key := request.GET.get("key", "").replace("\0", "")):
         return redirect("items", project=project.key)
     found = get_object_or_404(project.items, key=key)
@@ -147,7 +147,7 @@ def _form_for_method(request: ProjectRequest, form: items.EmbeddingForm) -> Http
 
 
 def _usual() -> item_specs.EmbeddingFields:
-    """Without the `ml` extra, the form starts on a method that needs none."""
+    """The settings that a new embedding starts with, which need no extra that is missing."""
     needs = METHODS[Settings().method].needs
     model = Settings() if not needs or available(needs) else Settings(method="content")
     return item_specs.EmbeddingFields(model=model)

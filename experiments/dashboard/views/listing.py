@@ -1,3 +1,5 @@
+"""The home page, and a project's list of experiments."""
+
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 

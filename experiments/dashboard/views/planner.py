@@ -13,7 +13,7 @@ from experiments.services import planner
 
 @project_view()
 def plan(request: ProjectRequest, project: Project) -> HttpResponse:
-    """Also answers the experiment form, whose frozen fields are not sent."""
+    """The planner's page. The experiment form asks it too, and leaves out its frozen fields."""
     usual = {"confidence": "95", "method": "planned"}
     form = PlanForm(usual | request.GET.dict() if request.GET else None)
 

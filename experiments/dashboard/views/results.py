@@ -1,4 +1,4 @@
-"""An experiment's tabs that only look."""
+"""An experiment's read-only tabs: results, breakdown, connect, lookup and history."""
 
 from datetime import timedelta
 from typing import Any

@@ -24,7 +24,7 @@ READING_SHARE = 0.5
 
 
 class Imported(Struct):
-    """`duplicates` are the rows of a file that had been imported before."""
+    """An import's result. `duplicates` are the rows of a file that had been imported before."""
 
     experiment: str
     rows: int
@@ -51,7 +51,7 @@ def import_file(
 
 
 def lock_imports(project: Project) -> None:
-    """A project's imports take turns. Take this before any experiment's row."""
+    """Make a project's imports take turns. Take this lock before any experiment's row."""
     sql.lock(sql.Lock.IMPORTS, project.pk)
 
 
@@ -105,7 +105,7 @@ def import_items(
 
 
 def offer_items(experiment: Experiment, keys: list[str]) -> None:
-    """Where arms are items, those never shown were on offer too, and count in coverage."""
+    """Where arms are items, add those never shown: they were on offer, and count in coverage."""
     if experiment.arms.filter(key__in=keys).exists() and len(keys) <= (
         MAX_STICKY_ARMS if experiment.sticky else MAX_ARMS
     ):

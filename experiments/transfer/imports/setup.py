@@ -28,7 +28,10 @@ def _in_order(column: str) -> list[str]:
 def prepare(
     project: Project, experiment: Experiment | None, spec: ImportSpec, split: Split, actor: Actor
 ) -> Experiment:
-    """The first key of the split, or else of the file, is the baseline."""
+    """Find or create the experiment, and add the file's buckets and arms.
+
+    The first key of the split, or else of the file, is the baseline.
+    """
     buckets, arms = _in_order("bucket"), _in_order("arm")
     of_arms = bool(split) and not set(buckets) <= split.keys()
     if of_arms and not set(arms) <= split.keys():

@@ -29,7 +29,7 @@ class BaseClient:
         flush_seconds: float = 0.5,
         queue_size: int = 100_000,
     ) -> None:
-        """Only this can raise: a bad address, key or option should stop an application's start."""
+        """Check the options. Only this can raise: a bad one should stop an application's start."""
         options = Options(
             timeout, cache_seconds, cache_size, poll_seconds, flush_seconds, queue_size
         )

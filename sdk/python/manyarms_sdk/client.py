@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Client(BaseClient):
-    """No method raises, and no question waits longer than `timeout`."""
+    """Asks for arms and sends events. No method raises, and no question outlasts `timeout`."""
 
     def assign(
         self,

@@ -16,7 +16,7 @@ class ArmConfig(Struct, frozen=True, omit_defaults=True):
 
 
 class BucketConfig(Struct, frozen=True, omit_defaults=True):
-    """`weights` is empty where a policy picks arms per request. Neither need sum to 1."""
+    """A bucket's share and arm weights (none if chosen per request). Neither need sum to 1."""
 
     key: str
     share: Weight
@@ -46,7 +46,7 @@ class RolloutConfig(Struct, frozen=True, omit_defaults=True):
 
 
 class ExperimentConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The first bucket is the baseline. `control` defaults to the first arm."""
+    """Enrolment rules. The first bucket is the baseline; `control` defaults to the first arm."""
 
     key: str
     salt: str

@@ -94,7 +94,7 @@ def decode_alias(body: bytes) -> wire.AliasRequest:
 
 
 def decode_events(body: bytes, now: datetime) -> Batch[wire.Event]:
-    """Raises `Refused` only when the batch as a whole is unreadable."""
+    """Read a batch of events, rejecting bad rows singly. Only an unreadable whole is `Refused`."""
     return _events.read(body, now)
 
 
@@ -262,6 +262,6 @@ _exposures = _BatchReader("exposures", wire.ExposuresRequest, wire.Exposure, _ch
 
 
 def decode(body: bytes, kind: type[T]) -> T:
-    """Any other request, under the same rules."""
+    """Read any other request, under the same rules."""
     _check_nesting("body", [_Reader(object)(body)], depth=-2 * limits.MAX_NESTING)
     return _Reader(kind)(body)

@@ -77,7 +77,7 @@ class Engine:
         self.outbox.run()
 
     def close(self, grace: float) -> None:
-        """Returns at once. What is queued has `grace` seconds to go out."""
+        """Start closing, and return at once. What is queued has `grace` seconds to go out."""
         if not self._closed:
             self._closed = True
             self.poller.stopped.set()
@@ -85,7 +85,7 @@ class Engine:
             self.outbox.stop(grace)
 
     def after_fork(self) -> None:
-        """The parent keeps its queue and sockets. The child keeps only the configuration."""
+        """Start afresh in a child, with only the configuration. The parent keeps the queue."""
         if not self._closed:
             self.local.clear()
             self._transport.reset()
@@ -103,7 +103,7 @@ def _flush_all() -> None:
 
 @cache
 def _flush_when_child_ends(pid: int) -> None:
-    """A child of multiprocessing leaves without running atexit's functions."""
+    """Flush when a child of multiprocessing ends, since it skips atexit's functions."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         multiprocessing.util.Finalize(None, _flush_all, exitpriority=0)

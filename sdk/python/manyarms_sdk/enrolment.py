@@ -1,4 +1,4 @@
-"""Who gets what. The server and the in-process SDK both answer from a `Plan`."""
+"""Who gets what. The server and the in-process SDK both answer from a `EnrolmentPlan`."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class _Split(Generic[T]):
         return self.choices[bisect_right(self.bounds, hash_unit(unit, self.seed))]
 
 
-class Plan:
+class EnrolmentPlan:
     """A compiled `ExperimentConfig`. Units must have been through `normalise_unit`.
 
     With a store of exposures, ask `forced`; failing that use the stored exposure, through

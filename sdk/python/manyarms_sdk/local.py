@@ -7,7 +7,7 @@ from typing import Final
 import msgspec
 
 from manyarms_sdk.config import ExperimentConfig
-from manyarms_sdk.enrolment import Plan
+from manyarms_sdk.enrolment import EnrolmentPlan
 from manyarms_sdk.hashing import normalise_unit
 from manyarms_sdk.limits import MAX_ID_LENGTH
 from manyarms_sdk.outbox import Queue
@@ -27,7 +27,7 @@ class LocalExperiment:
     def __init__(self, config: ExperimentConfig, exposures: Queue, remember: int) -> None:
         self.config = config
         self._key, self._epoch = config.key, config.epoch
-        self._assign = Plan(config).assign
+        self._assign = EnrolmentPlan(config).assign
         self._put = exposures.put
         self._reported: set[str] = set()
         self._remember = remember
@@ -58,13 +58,13 @@ class LocalExperiment:
 
 
 class _Configs(msgspec.Struct):
-    """Read one by one, so that an experiment from a newer server cannot spoil the others."""
+    """The reply with each experiment unparsed, so one from a newer server cannot spoil the rest."""
 
     experiments: list[msgspec.Raw]
 
 
 class Poller:
-    """Changes `experiments` in place, because the client holds on to it."""
+    """Keeps local experiments fresh. It changes `experiments` in place, as the client holds it."""
 
     def __init__(
         self,

@@ -139,7 +139,7 @@ def _part(holds: Callable[[str, str], bool]) -> Callable[[object], Test]:
 
 @dataclass(frozen=True, slots=True)
 class Operator:
-    """`words` follow the attribute's name; `takes` tells an editor which input to show."""
+    """A condition's test. `words` follow the attribute's name; `takes` is the input to show."""
 
     words: str
     takes: ValueKind

@@ -21,7 +21,10 @@ _BAD_CONTENT: Final = (400, 413, 422)
 
 
 class Queue:
-    """Any thread may `put`. Only the sender takes, and it holds a batch until it is settled."""
+    """A bounded queue of rows for the server.
+
+    Any thread may `put`. Only the sender takes, and it holds a batch until it is settled.
+    """
 
     def __init__(self, route: str, size: int, counters: Counters, wake: threading.Event) -> None:
         self.route = route
@@ -135,8 +138,9 @@ class Outbox:
             return self._flushes.wait_for(lambda: self._asked > asked, seconds)
 
     def _round(self) -> None:
-        """The server moves each time by its own clock less `sent_at`, which includes the delay.
+        """Send what is waiting in each queue.
 
+        The server moves each time by its own clock less `sent_at`, which includes the delay.
         So exposures go first, and events are dated as if as slow as the exposures just before
         them. Otherwise a click could land before the exposure that led to it.
         """

@@ -39,7 +39,10 @@ class Remote:
         self._rest_until = 0.0
 
     def ask(self, route: str, body: bytes, read: Callable[[bytes], T]) -> "Future[T] | None":
-        """None while the server is being given a rest. Then one call a second tries it."""
+        """Hand a question to the pool.
+
+        After repeated failures this returns None, and only one call a second tries the server.
+        """
         if self._failures >= _FAILURES_BEFORE_REST:
             now = monotonic()
             if now < self._rest_until:
@@ -105,7 +108,7 @@ class Cache:
         return None
 
     def last_known(self, unit: str, attributes: bytes) -> dict[str, Assignment]:
-        """An enrolled unit keeps its arm whatever its attributes have become."""
+        """The unit's last answer. Once enrolled it keeps its arm, whatever its attributes."""
         return {
             experiment: entry.assignment
             for experiment, entry in self._units.get(unit, {}).items()

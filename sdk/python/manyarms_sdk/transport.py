@@ -18,7 +18,7 @@ _last_warned: dict[str, float] = {}
 
 
 def warn(topic: str, cause: object) -> None:
-    """At most once a minute for each topic, so that an outage cannot flood the log."""
+    """Log a warning, at most once a minute for each topic, so an outage cannot flood the log."""
     now = monotonic()
     if topic not in _last_warned or now - _last_warned[topic] >= _QUIET_SECONDS:
         _last_warned[topic] = now
@@ -47,7 +47,7 @@ class StatusError(Exception):
 
 
 class Reply(NamedTuple):
-    """The body is empty when the ETag still matches."""
+    """A successful response. The body is empty when the ETag still matches."""
 
     body: bytes
     etag: str = ""

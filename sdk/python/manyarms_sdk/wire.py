@@ -41,11 +41,11 @@ Keys = Annotated[list[Id], Meta(max_length=limits.MAX_LIST_LENGTH)]
 
 
 class _Request(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """A misspelt field is refused, since ignoring it would quietly change who is counted."""
+    """The base of requests. A misspelt field is refused: it would quietly change who counts."""
 
 
 class AssignRequest(_Request):
-    """With `enrol` false, a unit's stored arm is read and a new unit is left out."""
+    """Asks for a unit's arm. With `enrol` false, only a stored arm is read."""
 
     experiment: Key
     unit: Id
@@ -54,7 +54,7 @@ class AssignRequest(_Request):
 
 
 class Assignment(Struct, frozen=True):
-    """`probability` is the arm's chance, within its bucket, when the unit was enrolled."""
+    """A unit's arm. `probability` is its chance, within its bucket, when the unit enrolled."""
 
     enrolled: bool
     reason: Reason
@@ -65,7 +65,7 @@ class Assignment(Struct, frozen=True):
 
 
 class AssignmentsRequest(_Request):
-    """Without `experiments`, every sticky experiment that is running or rolled out."""
+    """Asks for a unit's arms: by default, in every sticky experiment running or rolled out."""
 
     unit: Id
     attributes: Fields | None = None
@@ -76,7 +76,7 @@ class AssignmentsRequest(_Request):
 
 
 class AssignmentsReply(Struct, frozen=True):
-    """By experiment. An unknown one is left out, so that it cannot fail the others."""
+    """Arms by experiment. An unknown one is left out, so that it cannot fail the others."""
 
     assignments: dict[str, Assignment]
 
@@ -90,7 +90,10 @@ class Candidate(_Request):
 
 
 class DecideRequest(_Request):
-    """`lists` names lists of keys, best first. `recent` is the latest clicks, oldest first."""
+    """Asks for the arms to show on one request.
+
+    `lists` names lists of keys, best first. `recent` is the latest clicks, oldest first.
+    """
 
     experiment: Key
     unit: Id
@@ -106,7 +109,7 @@ class DecideRequest(_Request):
 
 
 class Slot(Struct, frozen=True):
-    """`probability` is conditional on the earlier slots. `source` is a channel or a team."""
+    """One arm of a slate. `probability` is given earlier slots; `source` is a channel or team."""
 
     arm: str
     payload: Any = None
@@ -115,7 +118,7 @@ class Slot(Struct, frozen=True):
 
 
 class Decision(Struct, frozen=True):
-    """`decision_id` is null when nothing was logged, unless the unit is held out."""
+    """A slate. `decision_id` is null when nothing was logged, unless the unit is held out."""
 
     enrolled: bool
     reason: Reason
@@ -139,7 +142,7 @@ class Event(_Request):
 
 
 class EventsRequest(_Request):
-    """`sent_at` is the sender's clock. The server moves each `at` by that clock's error."""
+    """A batch of events. The server corrects each `at` by `sent_at`, the sender's clock."""
 
     events: Annotated[list[Event], Meta(max_length=limits.MAX_BATCH_LENGTH)]
     sent_at: Time | None = None

@@ -6,11 +6,12 @@ import pytest
 from pytest import approx
 
 from allocation import Arm, make_policy
-from allocation.lab import LabError, Log, LogRows, World, grid, replay, simulate
+from allocation.lab import Log, LogRows, World, grid, replay, simulate
 from allocation.lab.playground import frames
 from experiments.files import Table
 from experiments.lab.files import read_log
 from experiments.lab.options import FileReplay
+from manyarms_sdk.errors import Refused
 
 RATES = np.array([0.05, 0.10, 0.20, 0.05])
 ESTIMATORS = ("replay", "ipw", "snipw", "dm", "dr")
@@ -167,7 +168,7 @@ def test_a_grid_is_every_combination_once():
     ],
 )
 def test_what_cannot_be_replayed_is_refused_with_the_reason(policy, reason):
-    with pytest.raises(LabError, match=reason):
+    with pytest.raises(Refused, match=reason):
         replay(logged(100), [policy])
 
 
@@ -203,7 +204,7 @@ def test_rates_drawn_from_a_posterior_differ_between_runs():
     "world", [World(), World([0.1]), World([4, 5]), World([0.1, 0.2], final_rates=[0.1])]
 )
 def test_an_impossible_world_is_refused(world):
-    with pytest.raises(LabError):
+    with pytest.raises(Refused):
         simulate(world, ["fixed"])
 
 

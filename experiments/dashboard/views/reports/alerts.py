@@ -1,3 +1,5 @@
+"""The Alerts page: who is emailed, and which webhooks are called."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render

@@ -1,3 +1,5 @@
+"""The Outbox pages: every email and webhook call, and whether it arrived."""
+
 from typing import Any
 
 import msgspec

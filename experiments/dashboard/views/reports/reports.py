@@ -1,3 +1,5 @@
+"""The Reports pages: schedule, preview and end email reports."""
+
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render

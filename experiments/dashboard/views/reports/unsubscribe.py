@@ -10,7 +10,10 @@ from experiments.services.subscriptions import subscription_end, subscription_of
 @csrf_exempt
 @never_cache
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
-    """A mail program posts here with no cookie (RFC 8058). A link scanner's GET changes nothing."""
+    """End a subscription from the link in one of its emails.
+
+    A mail program posts here with no cookie (RFC 8058). A link scanner's GET changes nothing.
+    """
     subscription = subscription_of(token)
     if subscription and request.method == "POST":
         actor = Actor(f"{subscription.email} (unsubscribe link)")

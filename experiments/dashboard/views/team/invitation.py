@@ -16,7 +16,10 @@ from experiments.services.members import invitation_accept, invitation_of
 @never_cache
 @offers_providers
 def accept(request: HttpRequest, token: str) -> HttpResponse:
-    """The link makes an account, but never signs in to one: the inviter has seen it too."""
+    """Join a project from an invitation's link.
+
+    The link makes an account, but never signs in to one: the inviter has seen it too.
+    """
     invitation, user, form = invitation_of(token), request.user, None
     if invitation is None:
         return render(request, "access/invitation.html", status=404)
