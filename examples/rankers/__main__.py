@@ -23,8 +23,9 @@ def choose(admin: Admin, readers: Crowd) -> str:
 
     def decided() -> bool:
         # These rankers do differ. With real ones, settle for "no_difference" too.
-        verdicts = {row["verdict"] for row in admin.get(f"{EXPERIMENT}/results")["comparisons"]}
-        return bool(verdicts) and verdicts <= {"better", "worse"}
+        results = admin.get(f"{EXPERIMENT}/results")
+        verdicts = {row["verdict"] for row in results["comparisons"]}
+        return results["headline"]["advice"] == "roll_out" and verdicts <= {"better", "worse"}
 
     readers.send_until(decided, "the verdicts")
     results = admin.get(f"{EXPERIMENT}/results")

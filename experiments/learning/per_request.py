@@ -94,7 +94,7 @@ def _update(policy: Policy, changes: Iterable[Change], metric: Metric, now: floa
 
 
 def slot_rewards(claimed: list[float] | None, y: float, size: int, metric: Metric) -> list[float]:
-    """Each slot's reward. One that names no slot, such as a purchase, is shared by all."""
+    """Each slot's reward. If no event named a slot, the slate's whole reward is shared."""
     if metric.kind == Metric.Kind.CTR or claimed or not y:
         return claimed or [0.0] * size
     return [y / size] * size

@@ -166,7 +166,7 @@ def _silence(figures: MetricSums) -> Iterator[str]:
             FROM {table} t, last WHERE series_id = %(series)s""",
         {"series": figures.series.pk, "closed": figures.closed_until},
     )
-    what = "showings" if by_showing else "units"
+    what = "impression lists" if by_showing else "units"
     if not earned and since >= SILENT_FROM_START:
         yield f"{figures.metric.key} has had no event in {since:,} {what}."
     elif earned and earlier and since * earned / earlier >= SILENT_EXPECTED:

@@ -77,7 +77,7 @@ def test_the_ranker_that_keeps_the_guardrail_is_reported_and_rolled_out_in_stage
     assert rollout.items() >= {"arm": "blended", "state": "complete", "stage": 2}.items()
     message = mailbox.to("team@example.com")[0]
     assert message["Subject"].startswith("Weekly report: Home page rankers")
-    assert "favourite makes diversity worse" in text_of(message)
+    assert "favourite makes the guardrail diversity worse" in text_of(message)
 
 
 def test_a_policy_tuned_in_the_lab_wins_online(site):

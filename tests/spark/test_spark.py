@@ -99,6 +99,7 @@ def test_sums_and_replays_equal_those_of_postgresql(folder, spark, mode, metrics
 
     buckets = [{"key": "all"}, {"key": "other"}]
     run = old_run(arms=ARMS, mode=mode, buckets=buckets, metrics=metrics[:-1])
+    run.experiment.phases.update(switches=[run.time(100), run.time(130)])  # A pause.
     fill(run, units=40, events=900)
     finish(run)
     replayed = replay(log_of(run.experiment, "*", timezone.now()), POLICIES, batch=5)
