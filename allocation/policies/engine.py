@@ -153,8 +153,7 @@ class ContextualEngine:
 
 
 def _relevance(expected: Floats, usual: Floats, fitted: ContextualPosterior) -> Floats | None:
-    """How well each row's context suits its arm. Without this, the top slot would get the credit
-    for having been given to the right readers."""
+    """How well each context suits its arm, so that the top slot gets no credit for that."""
     if fitted.whole.mean <= 0 or fitted.summary.reward.min(initial=0.0) < -1e-9:
         return None
     margin = fitted.whole.mean / 10

@@ -124,6 +124,7 @@ class LinUcb(Learner):
     def update(
         self, feedback: Feedback, now: float | None = None, window: float | None = None
     ) -> None:
+        # Refuse a bad context before anything changes. An array's range exposes any NaN or ∞.
         if feedback.contexts is not None and not isinstance(feedback.contexts, np.ndarray):
             for context in feedback.contexts:
                 if context is not None and type(context) is not dict:

@@ -57,10 +57,10 @@ class Cells(NamedTuple):
             np.concatenate([self.sums, sums], axis=1),
         )
 
-    def renumbered(self, keep: Mask) -> "Cells":
-        """Drop the arms that are not kept and close the gaps in their numbers."""
-        kept = self.only(keep[self.arm])
-        return Cells(kept.key - kept.arm + (keep.cumsum() - 1)[kept.arm], kept.sums)
+    def renumbered(self, numbers: Ints) -> "Cells":
+        """A copy in which arm i is `numbers[i]`, or is left out if that is negative."""
+        kept = self.only(numbers[self.arm] >= 0)
+        return Cells.of(kept.time, kept.position, numbers[kept.arm], kept.sums)
 
     def per_arm(self, arms: int) -> Floats:
         return totals(self.arm, self.sums, arms)

@@ -30,7 +30,7 @@ LEAST_MATURITY = 1e-3
 
 
 class CellSnapshot(NamedTuple):
-    """Impressions, reward and squared reward by time of showing, as known at `clock`."""
+    """Impressions, reward and squared reward by the time they were shown, as known at `clock`."""
 
     cells: Cells
     clock: float

@@ -91,8 +91,10 @@ class RewardTally:
 
     def keep_arms(self, keep: Mask) -> None:
         self.lifetime = self.lifetime[:, keep]
-        self.recent, self.settled = self.recent.renumbered(keep), self.settled.renumbered(keep)
-        self.delays = self.delays.renumbered(np.where(keep, keep.cumsum() - 1, -1))
+        numbers = np.where(keep, keep.cumsum() - 1, -1)
+        self.recent = self.recent.renumbered(numbers)
+        self.settled = self.settled.renumbered(numbers)
+        self.delays = self.delays.renumbered(numbers)
         self._earlier = None
         if self._summary is not None:
             self._summary = self._summary[:, keep]
@@ -101,9 +103,7 @@ class RewardTally:
         """Go on measuring delays from an earlier tally, whose arm i is `numbers[i]` here."""
         self.delays = earlier.delays.renumbered(numbers)
         if earlier.clock is not None and earlier.half_life == self.half_life:
-            cells = earlier.recent.only(numbers[earlier.recent.arm] >= 0)
-            cells = Cells.of(cells.time, cells.position, numbers[cells.arm], cells.sums)
-            self._earlier = CellSnapshot(cells, earlier.clock)
+            self._earlier = CellSnapshot(earlier.recent.renumbered(numbers), earlier.clock)
         if self.clock is not None and self.delays.wait:
             self._refit(self.clock, self.delays.wait)
 

@@ -69,8 +69,6 @@ class ContextualModel:
             mean = self.ranges.frame([])[0][2:3]
             at, context = np.full(past.sum(), own.moments.clock), np.zeros(past.sum(), np.int64)
             own.add(models[past], mean, context, at, sums.take(rows[past], 1))
-        if self.trend:
-            self.trend.resize(len(table))
 
     def keep_arms(self, keep: Mask) -> None:
         self.own.keep_arms(keep)
