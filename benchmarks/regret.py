@@ -6,7 +6,6 @@ Peers get standardised columns and a constant.
 """
 
 import argparse
-import itertools
 import json
 import math
 import os
@@ -15,6 +14,7 @@ import subprocess
 import tempfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -30,7 +30,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PACKAGES = ["mabwiser", "river", "vowpalwabbit"]
 UCI = ("mushroom", "shuttle", "letter", "pendigits")
 SEED, UCB_TESTS = 700_000, 200
-SPEED_BATCH = 100
+RNG = np.random.default_rng(SEED)
 
 
 class Ours:
@@ -115,7 +115,7 @@ def in_background(jobs):
 
 
 def headlines(report, options):
-    tests = headline_tests(options.data)[: options.tests] * options.repeats
+    tests = headline_tests(options.data) * options.repeats
     runs = [
         (rates, options.visitors or size, SEED + 2 * number)
         for number, (rates, size) in enumerate(tests)
@@ -160,49 +160,31 @@ def contexts(report, options):
         report.add(f"auto over {label}, geometric mean", ratio, "×", at_most=0.5)
 
 
-def as_the_server(policy):
-    """A `slate` for each request. An `update` for each batch, of which one comes a second."""
-    waiting, clock = [], itertools.count(1.8e9, 1 / SPEED_BATCH)
-
-    def step(context, rewards):
-        slate = policy.slate(1, context=context, now=(now := next(clock)))
-        arm = slate.choices[0].arm
-        waiting.append((arm, rewards[int(arm)], now, slate.context))
-        if len(waiting) == SPEED_BATCH:
-            arms, reward, at, contexts = zip(*waiting, strict=True)
-            policy.update(Feedback(arms, 1, reward, reward, at, 1, contexts), now, 3600)
-            waiting.clear()
-
-    return step, np.ndarray.tolist
+def as_the_server(policy, contexts, rewards):
+    """A `slate` for each request, then one `update` with times and positions, once a second."""
+    now = (policy.tally.clock or 1.8e9) + 1
+    slates = [policy.slate(1, context=context.tolist(), now=now) for context in contexts]
+    arms, logged = [slate.choices[0].arm for slate in slates], [slate.context for slate in slates]
+    reward = [row[int(arm)] for row, arm in zip(rewards, arms, strict=True)]
+    policy.update(Feedback(arms, 1, reward, reward, now, 1, logged), now, 3600)
 
 
-def as_the_lab(policy):
-    """`probabilities` and `learn` for each batch, as for a log without times."""
-    waiting, rng = [], np.random.default_rng(1)
-
-    def step(context, rewards):
-        waiting.append((context, rewards))
-        if len(waiting) == SPEED_BATCH:
-            x = np.array([row for row, _ in waiting])
-            arms = games.draw(policy.probabilities(x), rng)
-            policy.learn(arms, [row[arm] for (_, row), arm in zip(waiting, arms, strict=True)], x)
-            waiting.clear()
-
-    return step, np.asarray
+def as_the_lab(policy, contexts, rewards):
+    x = np.array(contexts)
+    arms = games.draw(policy.probabilities(x), RNG)
+    policy.learn(arms, [row[arm] for row, arm in zip(rewards, arms, strict=True)], x)
 
 
-def one_at_a_time(policy):
-    def step(context, rewards):
+def one_at_a_time(policy, contexts, rewards):
+    for context, reward in zip(contexts, rewards, strict=True):
         arm = policy.choose(context).arm
-        policy.learn([arm], [rewards[int(arm)]], [context])
-
-    return step, np.asarray
+        policy.learn([arm], [reward[int(arm)]], [context])
 
 
 def speed(report, options):
     def microseconds(path, arms):
         policy = make_policy("linucb", map(str, range(arms)), seed=1)
-        return games.microseconds_per_round(*path(policy), arms)
+        return games.microseconds_per_round(partial(path, policy), np.asarray, arms)
 
     for arms in (10, 100):
         theirs = min(ask_peers("bandit_peers.py", [("vw_speed", arms)] * 3))
@@ -219,7 +201,6 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA, help="holds upworthy/ and uci/")
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--repeats", type=int, default=1, help="seeds for each test and set")
-    parser.add_argument("--tests", type=int, help="play only so many of the headline tests")
     parser.add_argument("--visitors", type=int, help="for each test, in place of its real number")
     options = parser.parse_args()
     if options.only != "speed" and not options.data.is_dir():

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 HEADLINE_BATCH = 100
-REPLAY_BATCH = 100
+REPLAY_BATCH = SPEED_BATCH = 100
 CLEAN_ROUNDS, CLEAN_BATCH = 8_000, 10
 CLICK_ROUNDS, CLICK_BATCH, CLICK_RATES = 40_000, 100, (0.01, 0.04)
 
@@ -45,16 +45,16 @@ def wrong_share(player, x, labels, clicks, seed):
     return wrong / rounds
 
 
-def microseconds_per_round(step, prepare, arms, rounds=20_000):
-    """`step(context, rewards)` chooses and learns once. Contexts are prepared off the clock."""
+def microseconds_per_round(play, prepare, arms, rounds=20_000):
+    """`play(contexts, rewards)` plays a batch of rounds. Contexts are prepared off the clock."""
     rng = np.random.default_rng(11)
     x = rng.normal(size=(rounds, 32))
     rates = 0.3 + x @ rng.normal(scale=0.03, size=(32, arms))
     rewards = ((rng.random((rounds, 1)) < rates) * 1.0).tolist()
     contexts = [prepare(row) for row in x]
     start = time.process_time()
-    for context, reward in zip(contexts, rewards, strict=True):
-        step(context, reward)
+    for first in range(0, rounds, SPEED_BATCH):
+        play(contexts[first : first + SPEED_BATCH], rewards[first : first + SPEED_BATCH])
     return (time.process_time() - start) / rounds * 1e6
 
 

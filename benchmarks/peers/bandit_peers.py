@@ -74,12 +74,13 @@ def vw_speed(arms):
     """Its quickest form, with one model per arm."""
     model, choices = vowpalwabbit.Workspace(f"--cb_explore {arms}", quiet=True), range(arms)
 
-    def step(text, rewards):
-        weights = model.predict(f"| {text}")
-        (arm,) = random.choices(choices, weights)
-        model.learn(f"{arm + 1}:{-rewards[arm]}:{weights[arm]} | {text}")
+    def play(texts, rewards):
+        for text, reward in zip(texts, rewards, strict=True):
+            weights = model.predict(f"| {text}")
+            (arm,) = random.choices(choices, weights)
+            model.learn(f"{arm + 1}:{-reward[arm]}:{weights[arm]} | {text}")
 
-    return games.microseconds_per_round(step, as_text, arms)
+    return games.microseconds_per_round(play, as_text, arms)
 
 
 if __name__ == "__main__":
