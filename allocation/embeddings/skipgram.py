@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from allocation.base.extras import require
 from allocation.base.types import Floats, Floats32
 from allocation.embeddings.corpus import Corpus
 from allocation.embeddings.training_inputs import LearnedTables, TrainingInputs
+from allocation.extras import require
 
 NOISE_POWER = 0.75
 WIDEST = 100

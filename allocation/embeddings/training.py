@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from allocation.base import extras
+from allocation import extras
 from allocation.base.types import Floats, Floats32, Mask, PolicyError
 from allocation.embeddings.corpus import Corpus, Item
 from allocation.embeddings.embedding import Embedding, pool

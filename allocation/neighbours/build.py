@@ -6,9 +6,9 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocation.base.extras import available
 from allocation.base.similarity import unit_vectors
 from allocation.base.types import Floats32, PolicyError
+from allocation.extras import available
 from allocation.neighbours.folders import Folder, read_folder
 from allocation.neighbours.hnsw import Hnsw
 from allocation.neighbours.index import Index, Method, Metric, Progress, as_singles, part

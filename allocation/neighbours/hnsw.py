@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from allocation.base.extras import require
 from allocation.base.types import Floats32, Ints
+from allocation.extras import require
 from allocation.neighbours.folders import Arrays
 from allocation.neighbours.index import Index, Metric, Progress, even_lengths
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocation.base import extras
+from allocation import extras
 from allocation.base.types import Floats, Ints, PolicyError
 from allocation.ranking.examples import Encoded, Examples
 from allocation.ranking.inputs import Vectors

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from allocation.base.extras import require
 from allocation.embeddings import METHODS, Embedding, Settings, train
+from allocation.extras import require
 from benchmarks.harness import Report
 from benchmarks.recall_parts.kuairand import Case, Split, split
 

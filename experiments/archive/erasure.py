@@ -119,7 +119,7 @@ def _remove(project: Project, ids: list[str], *, keep_aliases: bool) -> Counter[
     for series in Series.objects.filter(pk__in=params["series"], heavy_units__overlap=ids):
         series.heavy_units = sorted(set(series.heavy_units) - set(ids))
         series.save(update_fields=["heavy_units"])
-    # Other touches are gone within moments, but these may wait for ever.
+    # Other dirty units are counted within moments, but these may wait for ever.
     sql.execute(
         """UPDATE touch
            SET units = ARRAY(SELECT unnest(units) EXCEPT SELECT unnest(%(ids)s::text[]))

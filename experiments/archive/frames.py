@@ -77,7 +77,7 @@ def fingerprint(query: str, params: sql.Params) -> Fingerprint:
 
 def fingerprint_of(frame: pl.DataFrame, columns: Columns) -> Fingerprint:
     """A checksum of the rows that `insert` would write, computed by the database."""
-    parts = [fingerprint(*lot) for lot in _as_queries(frame, columns)]
+    parts = [fingerprint(*batch) for batch in _as_queries(frame, columns)]
     return sum(count for count, _ in parts), sum(total for _, total in parts)
 
 
@@ -95,8 +95,8 @@ def _as_queries(frame: pl.DataFrame, columns: Columns) -> Iterator[tuple[str, sq
     texts = frame.with_columns(
         pl.col(pl.Float64).cast(pl.String), pl.col(pl.List(pl.Float64)).cast(pl.List(pl.String))
     )
-    for lot in texts.iter_slices(ROWS_AT_ONCE):
-        yield query, {"rows": lot.write_json()}
+    for batch in texts.iter_slices(ROWS_AT_ONCE):
+        yield query, {"rows": batch.write_json()}
 
 
 def to_parquet(frame: pl.DataFrame) -> bytes:

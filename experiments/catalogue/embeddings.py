@@ -10,8 +10,8 @@ from django.db.models import F, Max
 from numpy.typing import NDArray
 
 from allocation import PolicyError, embeddings
-from allocation.base.extras import MissingExtra
 from allocation.base.types import Floats32
+from allocation.extras import MissingExtra
 from allocation.recall.space import Space
 from experiments.core import artifacts, sql
 from experiments.models import Experiment

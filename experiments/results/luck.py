@@ -30,34 +30,48 @@ class Due(NamedTuple):
 
 
 def add_luck(phase: Phase, measured: list[MetricSums]) -> None:
-    """Fill in each `Figures.luck`. An estimate that is due is made at once, so none is missing.
-
-    Rollouts and imports have none: they ask about the very model that was served.
-    """
-    experiment = phase.experiment
-    if phase.rollout_id or experiment.kind == Experiment.Kind.IMPORTED:
-        return
-    buckets = list(experiment.buckets.all())
-    learners = [bucket for bucket in buckets if has_luck(bucket.policy)]
-    if len(buckets) < 2 or not learners:
+    """Fill in each metric's `luck`. An estimate that is due is made at once, so none is missing."""
+    if not (learners := _learners(phase)):
         return
     estimates = _Estimates(phase, measured)
-    for bucket in learners:
+    for bucket, rivals in learners:
         if reward := _reward_of(bucket, measured):
             estimates.fill(bucket, reward)
-            rivals = buckets[1:] if bucket == buckets[0] else buckets[:1]
-            if reward.metric.key == _reward_key(bucket, measured):
+            if reward.metric.key == _reward_key(bucket, [one.metric for one in measured]):
                 _limit_against_even_splits(reward, bucket, rivals)
 
 
-def _reward_key(bucket: Bucket, measured: list[MetricSums]) -> str | None:
-    primary = (one.metric.key for one in measured if one.metric.role == Metric.Role.PRIMARY)
+def add_luck_to_segments(phase: Phase, metric: Metric, segments: list[MetricSums]) -> None:
+    """Give each segment of one metric the luck that was estimated for all its units."""
+    stored = dict(phase.luck.filter(metric=metric.key).values_list("bucket", "variance"))
+    for bucket, rivals in _learners(phase):
+        is_reward = metric.key == _reward_key(bucket, list(phase.experiment.metrics.all()))
+        for segment in segments:
+            segment.luck[bucket.key] = stored.get(bucket.key, 0.0)
+            if is_reward:
+                _limit_against_even_splits(segment, bucket, rivals)
+
+
+def _learners(phase: Phase) -> list[tuple[Bucket, list[Bucket]]]:
+    """Each bucket that has luck, and those that it is compared with.
+
+    Rollouts and imports have none: they ask about the very model that was served.
+    """
+    if phase.rollout_id or phase.experiment.kind == Experiment.Kind.IMPORTED:
+        return []
+    control, *others = phase.experiment.buckets.all()
+    pairs = [(control, others), *((bucket, [control]) for bucket in others)]
+    return [(bucket, rivals) for bucket, rivals in pairs if rivals and has_luck(bucket.policy)]
+
+
+def _reward_key(bucket: Bucket, metrics: list[Metric]) -> str | None:
+    primary = (metric.key for metric in metrics if metric.role == Metric.Role.PRIMARY)
     return bucket.policy.get("metric") or next(primary, None)
 
 
 def _reward_of(bucket: Bucket, measured: list[MetricSums]) -> MetricSums | None:
     """What the bucket learns from. While that is being rebuilt, another metric stands in for it."""
-    key = _reward_key(bucket, measured)
+    key = _reward_key(bucket, [one.metric for one in measured])
     usable = [one for one in measured if one.definition.sticky or one.definition.by_showing]
     return min(usable, key=lambda one: one.metric.key != key, default=None)
 

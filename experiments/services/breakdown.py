@@ -16,6 +16,7 @@ from experiments.logs.definition import Definition, Kind
 from experiments.models import Experiment, Job
 from experiments.results.comparisons import compare_split, shaped
 from experiments.results.figures import MetricSums, SumsRow
+from experiments.results.luck import add_luck_to_segments
 from experiments.results.plans import design_of
 from experiments.results.reading import phase_of_test, results_of
 from experiments.results.shapes import Segment
@@ -79,7 +80,6 @@ def run(job: Job, progress: Progress) -> Breakdown:
     whole = MetricSums(
         metric, series, definition, definition.closed_until(phase, timezone.now()), [], []
     )
-    whole.luck = dict(phase.luck.filter(metric=metric.key).values_list("bucket", "variance"))
     params = {"series": series.pk, "phase": phase.pk, "closed": whole.closed_until}
     params |= {"zone": experiment.project.time_zone}
     params |= {f"by{i}": name for i, name in enumerate(spec.by)}
@@ -109,8 +109,11 @@ def run(job: Job, progress: Progress) -> Breakdown:
     method = "single_look" if finished else "open_ended"
     design: dict[str, Any] = {"method": method, "planned_units": None, "timeline": None}
     splits, segments = splits_of(phase, buckets, arms)[:1], []
-    for values, size, _ in sorted(sizes, key=lambda row: str(row[0])) if DAY in spec.by else sizes:
-        figures = replace(whole, rows=rows[tuple(values)], bins=bins[tuple(values)])
+    if DAY in spec.by:
+        sizes.sort(key=lambda row: str(row[0]))
+    parts = [replace(whole, rows=rows[tuple(v)], bins=bins[tuple(v)], luck={}) for v, *_ in sizes]
+    add_luck_to_segments(phase, metric, parts)
+    for (values, size, _), figures in zip(sizes, parts, strict=True):
         comparisons = [
             shaped(metric, split, variant, found)
             for split in splits

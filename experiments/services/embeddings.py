@@ -6,7 +6,7 @@ import msgspec
 from django.db import transaction
 from django.db.models import ProtectedError, RestrictedError
 
-from allocation.base import extras
+from allocation import extras
 from allocation.embeddings import METHODS
 from experiments.core import jobs
 from experiments.core.audit import Actor, audit

@@ -53,7 +53,7 @@ def _round(paced: bool) -> bool:
         except Exception as error:
             if connection.connection is None or not connection.is_usable():
                 raise  # Not this experiment's fault, so it need not wait for a retry.
-            # One experiment's trouble must not stop the others. Its touches wait for a retry.
+            # One experiment's trouble must not stop the others. Its dirty units wait for a retry.
             logger.exception("The roll-up of phase %s failed", phase_id)
             record_failure(phase_id, error)
             sql.execute(

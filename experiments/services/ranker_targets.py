@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from allocation import info_of, settings_of
-from allocation.base.extras import MissingExtra
+from allocation.extras import MissingExtra
 from experiments.core.errors import Refused
 from experiments.models import Experiment, Metric
 

@@ -25,7 +25,7 @@ def _set_up() -> None:
         django.setup()
 
 
-def lots_in(folder: Path, size: int) -> Iterator[list[bytes]]:
+def batches_in(folder: Path, size: int) -> Iterator[list[bytes]]:
     """The lines that Spark wrote, in order."""
 
     def lines() -> Iterator[bytes]:
@@ -34,8 +34,8 @@ def lots_in(folder: Path, size: int) -> Iterator[list[bytes]]:
                 yield from file
 
     source = lines()
-    while lot := list(islice(source, size)):
-        yield lot
+    while batch := list(islice(source, size)):
+        yield batch
 
 
 def attribute(stored_definition: dict[str, Any], rows: Iterable[Any]) -> Iterator[str]:
@@ -72,8 +72,8 @@ def replay_share(
     from experiments.lab.sources import BATCH
 
     batches = (
-        [tuple(map(msgspec.json.decode(line).get, columns)) for line in lot]
-        for lot in lots_in(folder, BATCH)
+        [tuple(map(msgspec.json.decode(line).get, columns)) for line in batch]
+        for batch in batches_in(folder, BATCH)
     )
     try:
         return replay(pickle.loads(source).read(batches), specs, **pace)

@@ -97,8 +97,8 @@ def _stage(space: Workspace, phase: Phase, params: sql.Params) -> None:
         "SELECT unit FROM exposure WHERE phase_id + 0 = %(phase)s", params, CHUNK
     )
     scopes = (
-        (f"WITH {SCOPE} SELECT * FROM scope", _scope(phase, [unit for (unit,) in lot]).params)
-        for lot in enrolled
+        (f"WITH {SCOPE} SELECT * FROM scope", _scope(phase, [unit for (unit,) in batch]).params)
+        for batch in enrolled
     )
     space.table("scope", _SCOPE_COLUMNS, scopes)
     archived = spans.missing([phase])
@@ -117,8 +117,8 @@ def _fill_values(
     space: Workspace, phase: Phase, series: Series, definition: Definition, params: sql.Params
 ) -> None:
     query, own = by_exposure.values_query(definition, series.cap, phase)
-    for lot in executors.lots_in(space.save(space.select(query, {**params, **own})), CHUNK):
-        by_exposure.store(series, definition, _VALUES, {"rows": f"[{b','.join(lot).decode()}]"})
+    for batch in executors.batches_in(space.save(space.select(query, {**params, **own})), CHUNK):
+        by_exposure.store(series, definition, _VALUES, {"rows": f"[{b','.join(batch).decode()}]"})
 
 
 def _fill_showings(
@@ -134,7 +134,7 @@ def _fill_showings(
     attributed = units.rdd.mapPartitions(partial(executors.attribute, series.definition))
     attributed.saveAsTextFile(f"file:{folder}")
     decoder = msgspec.json.Decoder(tuple[str, list[Showing]])
-    for lot in executors.lots_in(folder, SHOWING_CHUNK):
-        found = dict(map(decoder.decode, lot))
+    for batch in executors.batches_in(folder, SHOWING_CHUNK):
+        found = dict(map(decoder.decode, batch))
         fresh = [showing for showings in found.values() for showing in showings]
         by_showing.settle(series, definition, _scope(phase, list(found)), fresh, {})

@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 from allocation import PolicyError
-from allocation.base.extras import MissingExtra
 from allocation.embeddings import Corpus, Embedding, Item, Settings, load_embedding, train
+from allocation.extras import MissingExtra
 from experiments.core.errors import Refused
 from experiments.training.sequences import Sequences
 

@@ -24,8 +24,8 @@ def finish_phase(phase_id: int, progress: Callable[[float], None]) -> None:
             time.sleep(0.02)
         if phase_id in parked_phases():
             bring_back(Experiment.objects.get(phases=phase_id), SYSTEM)
-        ((touches, units),) = sql.rows(waiting, {"phase": phase_id})
-        if not touches:
+        ((marks, units),) = sql.rows(waiting, {"phase": phase_id})
+        if not marks:
             break
         most = max(most, units)
         progress(1 - units / most)

@@ -10,6 +10,8 @@ from experiments.models import Experiment, Luck, PolicyModel
 from experiments.results import luck
 from experiments.results.computing import compute
 from experiments.results.figures import MetricSums
+from experiments.services.breakdown import BreakdownSpec, breakdown_start
+from experiments.worker.jobs import job_run
 from tests.support.logs import Run, metric, names
 
 pytestmark = pytest.mark.django_db
@@ -99,6 +101,31 @@ def test_a_bandit_that_is_clearly_ahead_of_an_even_split_wins():
     settle_on(run, "two", "arm0")
     assert run.comparison(between="buckets").verdict == "better"
     assert stored(bucket="two") > 0
+
+
+def verdict_of_the_only_segment(run, monkeypatch):
+    monkeypatch.setattr("experiments.core.sql.aside", lambda work: work())
+    job = breakdown_start(run.experiment, BreakdownSpec(by=["country"]), None)
+    job_run(job.pk)
+    job.refresh_from_db()
+    (segment,) = job.result["segments"]
+    return segment["comparisons"][0]["verdict"]
+
+
+def test_a_breakdown_gives_no_verdict_on_luck_alone(monkeypatch):
+    run = settled_apart(two_buckets())
+    assert verdict_of_the_only_segment(run, monkeypatch) == "collecting"
+    Luck.objects.update(variance=0)
+    assert verdict_of_the_only_segment(run, monkeypatch) == "better"
+
+
+def test_a_breakdown_limits_the_luck_against_an_even_split_as_the_results_do(monkeypatch):
+    run = two_buckets({"name": "fixed"})
+    serve(run, "one", dict.fromkeys(ARMS, 116))
+    settle_on(run, "two", "arm0")
+    run.results()
+    Luck.objects.update(variance=1)
+    assert verdict_of_the_only_segment(run, monkeypatch) == "better"
 
 
 def test_a_bandit_that_is_behind_an_even_split_keeps_all_its_luck():

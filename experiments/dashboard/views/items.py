@@ -8,8 +8,8 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from allocation.base.extras import available
 from allocation.embeddings import METHODS, Settings
+from allocation.extras import available
 from experiments.catalogue.neighbours import neighbours_of
 from experiments.core.errors import parse
 from experiments.dashboard.forms import items

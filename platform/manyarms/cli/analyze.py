@@ -76,6 +76,7 @@ def command(
     **options: Any,
 ) -> None:
     """Analyse a finished test in a CSV, TSV, Parquet, JSON Lines or xlsx file."""
+    from experiments.core.file_options import FileOptions
     from experiments.files import Table
     from experiments.files.analysis import analyze, parse_split
     from manyarms_sdk.errors import Refused
@@ -84,7 +85,7 @@ def command(
         shares = None if split is None else parse_split(split)
     except Refused as error:
         raise click.BadParameter(error.message, param_hint="--split") from None
-    reading = {name: options.pop(name) for name in ("encoding", "decimal", "sheet")}
+    reading = {name: options.pop(name) for name in FileOptions.__struct_fields__}
     alpha = round(1 - confidence / 100, 10)
     analysis = analyze(Table(file, **reading), split=shares, alpha=alpha, **options)
 

@@ -37,7 +37,7 @@ _cluster_options = together(
 
 @contextmanager
 def _cluster(master: str, conf: tuple[str, ...], work_dir: Path | None) -> Iterator["Workspace"]:
-    from allocation.base import extras
+    from allocation import extras
 
     if bad := next((setting for setting in conf if "=" not in setting), None):
         raise click.BadParameter(f"{bad!r} must look like KEY=VALUE.", param_hint="--conf")

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from allocation import PolicyError
-from allocation.base import extras
+from allocation import PolicyError, extras
 from allocation.embeddings import (
     METHODS,
     Corpus,

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allocation import PolicyError
-from allocation.base import extras
+from allocation import PolicyError, extras
 from allocation.neighbours import Keys, build, build_index, load_index
 
 METHODS = ["exact", "lsh", "hnsw"]

@@ -7,8 +7,7 @@ import pytest
 from pytest import approx
 from scipy.special import expit
 
-from allocation import Arm, PolicyError, Visit, load_policy, make_policy
-from allocation.base import extras
+from allocation import Arm, PolicyError, Visit, extras, load_policy, make_policy
 from allocation.ranking import objectives
 from allocation.ranking.examples import Encoded, Examples, Shown
 from allocation.ranking.network import LOWER, Network

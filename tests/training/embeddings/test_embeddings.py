@@ -8,7 +8,7 @@ from django.db.models import F
 from django.utils import timezone
 from pytest import approx
 
-from allocation.base import extras
+from allocation import extras
 from experiments.catalogue import arms as catalogue
 from experiments.catalogue import rankers
 from experiments.core import artifacts, sql

@@ -7,8 +7,7 @@ import pytest
 from django.db.models import F
 from pytest import approx
 
-from allocation import Arm
-from allocation.base import extras
+from allocation import Arm, extras
 from experiments.core import jobs, sql
 from experiments.learning.current import policy_of
 from experiments.logs import decision_ids
