@@ -1,7 +1,7 @@
 """The template library `ui`: the parts and number formats that all pages share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from django import template
@@ -83,10 +83,12 @@ def notice(text: object, level: str = "info") -> SafeString:
 
 
 @register.simple_tag
-def cautions(results: Results) -> SafeString:
-    return format_html_join(
-        "", "{}", ([notice(one.message, one.level)] for one in results.cautions)
+def cautions(results: Results, said: Container[str] = ()) -> SafeString:
+    """The results' cautions, less any that the page has `said` elsewhere."""
+    shown = (
+        [notice(one.message, one.level)] for one in results.cautions if one.message not in said
     )
+    return format_html_join("", "{}", shown)
 
 
 @register.simple_tag

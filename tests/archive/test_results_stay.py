@@ -13,13 +13,14 @@ from experiments.core.audit import COMMAND_LINE
 from experiments.core.errors import Conflict
 from experiments.files import Table
 from experiments.lab.sources import log_of
+from experiments.logs.dirty import mark_dirty
 from experiments.logs.spans import GONE
 from experiments.models import Change, Experiment, ImportedFile, Job, Project, Upload
 from experiments.models.archive import LogFile
 from experiments.results.reading import results_of
 from experiments.rollup.parking import WAITING
 from experiments.rollup.series import rebuild
-from experiments.services.exclusions import exclusion_add
+from experiments.services.exclusions import exclusion_add, exclusion_remove
 from experiments.services.file_specs import ImportSpec
 from experiments.services.lifecycle import experiment_rebuild
 from experiments.services.measuring import catch_up
@@ -98,8 +99,7 @@ def test_what_reads_the_logs_is_refused_and_the_rest_works(folder):
         lambda run: (
             exclude(run, unit="u-7"),
             catch_up(),
-            run.project.exclusions.all().delete(),
-            run.expose("u-7"),
+            exclusion_remove(exclusion=run.project.exclusions.get(), actor=COMMAND_LINE),
         ),
     ],
     ids=["metric", "rule", "counted again"],
@@ -164,7 +164,7 @@ def test_erasure_reaches_the_archive_and_the_sums_and_keeps_no_trace(folder, mod
     other.event("click", "u-2")
     finish(other)
     run = archived(mode)
-    run.expose(["u-3", "u-8"])
+    mark_dirty(["u-3", "u-8"], phase_id=run.experiment.phase_id, since=run.zero)
     before, api = now_shown(run).buckets[0].units, Api(run.project)
     job = api("POST", "erasures", unit="u-3").json()["id"]
     job_run(job)

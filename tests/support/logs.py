@@ -32,6 +32,7 @@ class Run:
         self.experiment = experiment_create(project=self.project, data=data, actor=COMMAND_LINE)
         experiment_start(experiment=self.experiment, actor=COMMAND_LINE)
         self.experiment.phases.update(started_at=self.zero)
+        self.experiment.phase.epochs.update(created_at=self.zero)
 
     def time(self, seconds):
         return timezone.now() if seconds is None else self.zero + timedelta(seconds=seconds)
