@@ -85,10 +85,8 @@ def notice(text: object, level: str = "info") -> SafeString:
 @register.simple_tag
 def cautions(results: Results, said: Container[str] = ()) -> SafeString:
     """The results' cautions, less any that the page has `said` elsewhere."""
-    shown = (
-        [notice(one.message, one.level)] for one in results.cautions if one.message not in said
-    )
-    return format_html_join("", "{}", shown)
+    shown = [one for one in results.cautions if one.message not in said]
+    return format_html_join("", "{}", ([notice(one.message, one.level)] for one in shown))
 
 
 @register.simple_tag

@@ -53,7 +53,7 @@ PARTS = {
     },
     "targeting.md": lambda rule: {"targeting": rule},
 }
-NOT_RUN = ("", "console")
+NOT_RUN = ("", "console", "mermaid")
 RUNNABLE = [page for page in PAGES if any(b.language not in NOT_RUN for b in blocks_of(page))]
 
 

@@ -12,7 +12,7 @@ import httpx
 import psycopg
 import pytest
 
-from experiments.core import jobs
+from experiments.worker import jobs
 from manyarms.postgres.cluster import DATABASE, USER
 from tests.faults.faults import inflict
 from tests.faults.rig import database_at, eventually, rigged
